@@ -1,0 +1,21 @@
+"""From the text of a formula to typed terms. Knows nothing of data, and never runs the text as Python."""
+
+from leastwise.formula.hypotheses import coefficient_position, parse_statements
+from leastwise.formula.parser import parse
+from leastwise.formula.syntax import COMPARISONS, Expression, Formula, Term, Variable, spell, term_label, written
+from leastwise.formula.tokens import point_at
+
+__all__ = [
+    "COMPARISONS",
+    "Expression",
+    "Formula",
+    "Term",
+    "Variable",
+    "coefficient_position",
+    "parse",
+    "parse_statements",
+    "point_at",
+    "spell",
+    "term_label",
+    "written",
+]

@@ -1,0 +1,147 @@
+"""The algebra of terms: `+ - : * / ^ . 0 1`, with R's precedence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from leastwise.errors import LeastwiseError
+from leastwise.formula.syntax import Expression, Formula, Term, Variable, written
+from leastwise.formula.tokens import Token
+from leastwise.formula.variables import VariableReader
+
+MAX_TERMS = 5_000
+_MAX_EXPANSION = 200_000  # Products of terms formed while multiplying out, repeats included.
+
+
+@dataclass
+class _Terms:
+    """Terms in order, each once whatever the order of its variables."""
+
+    by_variables: dict[frozenset[Variable], Term] = field(default_factory=dict)
+    intercept: bool | None = None  # Asked for, removed, or not mentioned.
+
+    def add(self, terms: Iterable[Term]) -> _Terms:
+        for term in terms:
+            self.by_variables.setdefault(frozenset(term), term)
+        return self
+
+    @property
+    def terms(self) -> list[Term]:
+        return list(self.by_variables.values())
+
+
+@lru_cache(maxsize=256)
+def parse(text: str, dot: tuple[str, ...] = ()) -> Formula:
+    """Parse `text`, with `.` standing for the columns `dot`."""
+    return _Parser(text, dot).formula()
+
+
+class _Parser(VariableReader):
+    def __init__(self, text: str, dot: tuple[str, ...]) -> None:
+        super().__init__(text)
+        self.dot, self.has_dot, self.expansion = dot, False, 0
+        self.idle_removals: list[Term] = []
+
+    def formula(self) -> Formula:
+        if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
+            raise self.fault('A formula is an outcome, a ~ and the predictors, as in "y ~ x1 + x2".')
+        outcome = self.variable()
+        if outcome.degree:
+            raise self.fault("The outcome must be one column of numbers, and poly() makes several.", self.tokens[0])
+        self.expect("~", "The outcome is one variable: put arithmetic in I(), and a name with spaces in `backticks`.")
+        right = self._sum_of_terms()
+        if self.next.text == ")":
+            raise self.fault("This bracket was never opened.")
+        if self.next.kind != "end":
+            raise self.fault("Expected + or the end of the formula. A name with spaces goes in `backticks`.")
+        terms = sorted(right.terms if right.intercept is False else [(), *right.terms], key=len)
+        if not terms:
+            raise self.fault("Nothing is left to fit. Add a predictor, or write ~ 1 for the mean alone.")
+        if any(len(term) == 1 and term[0].expression == outcome.expression for term in terms):
+            raise LeastwiseError(f"{outcome.label} is both the outcome and a predictor. Remove it after the ~.")
+        return Formula(
+            self.text.strip(), outcome, tuple(terms), self.dot if self.has_dot else None, tuple(self.idle_removals)
+        )
+
+    def _sum_of_terms(self) -> _Terms:
+        total, sign = _Terms(), self.accept("+", "-")
+        while True:
+            part, subtract = self._product(), sign is not None and sign.text == "-"
+            if part.intercept is not None:
+                total.intercept = part.intercept != subtract
+            if subtract:
+                self.idle_removals += [t for k, t in part.by_variables.items() if not total.by_variables.pop(k, None)]
+            else:
+                self._limit(total.add(part.terms), len(part.by_variables))
+            if not (sign := self.accept("+", "-")):
+                return total
+
+    def _product(self) -> _Terms:
+        left = self._interaction()
+        while sign := self.accept("*", "/"):
+            right = self._interaction()
+            if sign.text == "*":
+                crossed = self._cross(left, right, sign)
+                left.add(right.terms)
+            else:
+                every_variable = tuple(dict.fromkeys(variable for term in left.terms for variable in term))
+                crossed = self._cross(_Terms(intercept=left.intercept).add([every_variable]), right, sign)
+            self._limit(left.add(crossed.terms), 0)
+        return left
+
+    def _interaction(self) -> _Terms:
+        left = self._power()
+        while sign := self.accept(":"):
+            left = self._cross(left, self._power(), sign)
+        return left
+
+    def _power(self) -> _Terms:
+        base = self._simple()
+        if not (sign := self.accept("^", "**")):
+            return base
+        exponent = self.take()
+        if len(base.terms) == 1 and not self.has_dot:
+            power = f"{' * '.join(map(written, base.terms[0]))} ** {exponent.text if exponent.kind == 'number' else 2}"
+            raise self.fault(f"Outside I(), {sign.text} crosses terms and is no power. Write I({power}).", sign)
+        if not exponent.text.isascii() or not exponent.text.isdigit() or float(exponent.text) < 1:
+            raise self.fault("Expected a whole number here, as in (a + b)^2.", exponent)
+        total = _Terms(intercept=base.intercept).add(base.terms)
+        for _ in range(int(min(float(exponent.text), len(base.terms))) - 1):
+            self._limit(total.add(self._cross(total, base, sign).terms), 0)
+        return total
+
+    def _simple(self) -> _Terms:
+        if self.next.text == "(":
+            with self.brackets():
+                return self._sum_of_terms()
+        if constant := self.accept("0", "1"):
+            return _Terms(intercept=constant.text == "1")
+        if self.next.kind == "number":
+            raise self.fault("Only 0 and 1 can be terms. Put arithmetic in I(), as in I(2 * x).")
+        if self.accept("."):
+            self.has_dot = True
+            # Before the columns are known, a stand-in keeps `y ~ 0 + .` from looking empty.
+            return _Terms().add((Variable(name, Expression("column", value=name)),) for name in self.dot or ("",))
+        return _Terms().add([(self.variable(),)])
+
+    def _cross(self, left: _Terms, right: _Terms, sign: Token) -> _Terms:
+        if left.intercept is not None or right.intercept is not None:
+            raise self.fault(f"0 and 1 cannot be crossed by {sign.text}. Put arithmetic in I(), as in I(1 / x).", sign)
+        if len(left.terms) == 1 and left.terms == right.terms and not self.has_dot:
+            name = " * ".join(map(written, left.terms[0]))
+            raise self.fault(f"A term crossed with itself is only that term. For a square write I({name} ** 2).", sign)
+        crossed = _Terms()
+        for a in left.terms:
+            terms = [tuple(dict.fromkeys(a + b)) for b in right.terms]
+            self._limit(crossed.add(terms), sum(map(len, terms)))
+        return crossed
+
+    def _limit(self, terms: _Terms, work: int) -> None:
+        self.expansion += work
+        if len(terms.by_variables) > MAX_TERMS or self.expansion > _MAX_EXPANSION:
+            raise self.fault(
+                f"The formula expands to more terms than the limit of {MAX_TERMS:,}. "
+                "`*` makes every interaction; (a + b + c)^2 stops at pairs."
+            )

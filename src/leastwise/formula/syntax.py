@@ -1,0 +1,103 @@
+"""The parts of a parsed formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class Expression(NamedTuple):
+    """A calculation on columns.
+
+    `kind` is "column", "number", an operator or a function's name. `value` is the column's name, the
+    number, or the degree of one orthogonal polynomial.
+    """
+
+    kind: str
+    operands: tuple[Expression, ...] = ()
+    value: str | float = ""
+
+    def walk(self) -> Iterator[Expression]:
+        """Every part, the inner ones first."""
+        for operand in self.operands:
+            yield from operand.walk()
+        yield self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(str(part.value) for part in self.walk() if part.kind == "column"))
+
+    def __str__(self) -> str:
+        inner = [f"({part})" if len(part.operands) == 2 else str(part) for part in self.operands]
+        if not inner:
+            return f"{self.value:g}" if self.kind == "number" else str(self.value)
+        return f" {self.kind} ".join(inner) if len(inner) == 2 else f"{self.kind}({self.operands[0]})"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One operand of `+` or `:`. Two spellings of the same thing are equal."""
+
+    label: str = field(compare=False)
+    expression: Expression
+    # "auto" is a bare column, whose contents decide whether it is a number or a factor.
+    kind: Literal["auto", "number", "factor"] = "auto"
+    degree: int = 0  # Of `poly`.
+    raw: bool = False
+    lower: bool = False
+    sum_coded: bool = False
+    reference: str | None = None
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.expression.columns
+
+
+Term = tuple[Variable, ...]
+
+
+def term_label(term: Term) -> str:
+    return ":".join(variable.label for variable in term) or "Intercept"
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    outcome: Variable
+    terms: tuple[Term, ...]  # By degree, then as written. The intercept is the empty term.
+    dot: tuple[str, ...] | None = None  # The columns that `.` stands for, if the formula has one.
+    idle_removals: tuple[Term, ...] = ()  # Subtracted, though they were not in the model.
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        """The columns on the right of the formula."""
+        return tuple(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+
+    def rewritten(self, terms: tuple[Term, ...] | None = None, outcome: str | None = None) -> str:
+        """The text of this formula with other terms or another outcome."""
+        terms = self.terms if terms is None else terms
+        parts = [":".join(map(written, term)) for term in terms if term]
+        return f"{outcome or written(self.outcome)} ~ {' + '.join(parts if () in terms else ['0', *parts]) or '1'}"
+
+
+def written(variable: Variable) -> str:
+    """A variable as it is typed in a formula."""
+    bare = variable.kind == "auto" and variable.label == variable.expression.value
+    return spell(variable.label) if bare else variable.label
+
+
+def spell(column: str) -> str:
+    """A column's name as it is typed in a formula."""
+    if column.replace(".", "_").isidentifier() and not column.startswith("."):
+        return column
+    if "`" not in column:
+        return f"`{column}`"
+    return 'Q("' + column.replace("\\", "\\\\").replace('"', '\\"') + '")'

@@ -1,0 +1,192 @@
+"""Read one variable of a formula: a column, a function of columns, or a factor with its coding."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.formula.syntax import COMPARISONS, Expression, Variable
+from leastwise.formula.tokens import Token, fault, respaced, tokenize
+
+MAX_NESTING, MAX_OPERATIONS, MAX_DEGREE = 40, 150, 20
+_ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")
+_NUMERIC = (*_ELEMENTWISE, "center", "scale", "standardize", "I")
+_WHOLE_VARIABLE = ("C", "lower", "poly")
+
+
+class VariableReader:
+    """A cursor over the tokens, with the grammar of everything inside a variable."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.tokens = text, tokenize(text)
+        self.index = self.nesting = self.operations = 0
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.index]
+
+    def take(self) -> Token:
+        token = self.next
+        self.index += token.kind != "end"
+        return token
+
+    def accept(self, *texts: str) -> Token | None:
+        return self.take() if self.next.text in texts else None
+
+    def expect(self, text: str, hint: str = "") -> None:
+        if not self.accept(text):
+            raise self.fault(f"Expected {quoted(text)} here. {hint}".strip())
+
+    def fault(self, message: str, token: Token | None = None) -> LeastwiseError:
+        return fault(self.text, (token or self.next).start, message)
+
+    @contextmanager
+    def brackets(self, hint: str = "") -> Iterator[None]:
+        opening = self.next
+        self.expect("(")
+        self.nesting += 1
+        if self.nesting > MAX_NESTING:
+            raise self.fault(f"Brackets are nested more than {MAX_NESTING} deep. Simplify the formula.", opening)
+        yield
+        if self.next.kind == "end":
+            raise self.fault("This bracket is never closed.", opening)
+        self.expect(")", hint)
+        self.nesting -= 1
+
+    def variable(self) -> Variable:
+        first, self.operations = self.index, 0
+        function = self._function()
+        if function in ("C", "lower"):
+            variable = self._factor()
+        elif function == "poly":
+            variable = self._polynomial()
+        elif function in (None, "Q"):
+            variable = Variable("", self._column())
+        else:
+            expression = self._operand()
+            variable = Variable("", expression, "factor" if expression.kind in COMPARISONS else "number")
+        label = respaced(self.tokens[first : self.index]) if function else str(variable.expression.value)
+        if not variable.columns:
+            raise self.fault(f"{label} uses no column. The intercept is written 1.", self.tokens[first])
+        return replace(variable, label=label)
+
+    def _function(self) -> str | None:
+        """The name of the function that starts here, if one does."""
+        if self.next.kind != "name" or self.tokens[self.index + 1].text != "(":
+            return None
+        name = self.next.text.removeprefix("np.")
+        if name not in (known := (*_NUMERIC, *_WHOLE_VARIABLE, "Q")):
+            alias = {"ln": "log", "factor": "C", "as.factor": "C", "relevel": "C", "power": "poly"}.get(name, name)
+            raise self.fault(
+                f"There is no function {quoted(self.next.text)}. {suggestion(alias, known, 'functions')} "
+                "A column name that holds brackets goes in `backticks`."
+            )
+        return name
+
+    def _column(self) -> Expression:
+        if self._function() == "Q":
+            self.take()
+            with self.brackets():
+                if self.next.kind != "text":
+                    raise self.fault('Q takes a column name in quotes, as in Q("my column").')
+                return Expression("column", value=self.take().content)
+        if self.next.kind == "text":
+            raise self.fault(f"Write a column name bare, in `backticks`, or as Q({self.next.text}).")
+        if self.next.kind not in ("name", "ticked") or self._function():
+            raise self.fault("Expected a column name here.")
+        return Expression("column", value=self.take().content)
+
+    def _factor(self) -> Variable:
+        function = self.take().text
+        with self.brackets("C and lower take one column, not a calculation."):
+            if function == "lower":
+                return Variable("", self._column(), "factor", lower=True)
+            inner = self._function()
+            factor = self._factor() if inner == "lower" else Variable("", self._column(), "factor")
+            return self._coding(factor) if self.accept(",") else factor
+
+    def _coding(self, factor: Variable) -> Variable:
+        if not (coding := self.accept("Treatment", "Sum")):
+            raise self.fault('Expected a coding here: Treatment(reference="level") or Sum.')
+        factor = replace(factor, sum_coded=coding.text == "Sum")
+        if self.next.text == "(":
+            with self.brackets():
+                if self.next.text != ")":
+                    if self.accept("omit" if factor.sum_coded else "reference"):
+                        self.expect("=")
+                    sign = "-" if self.accept("-") else ""
+                    if self.next.kind not in ("text", "number") and self.next.text not in ("True", "False"):
+                        raise self.fault('Expected a level in quotes here, as in Treatment(reference="level").')
+                    factor = replace(factor, reference=sign + self.take().content)
+        return factor
+
+    def _polynomial(self) -> Variable:
+        self.take()
+        with self.brackets("Write poly(x, 2) or poly(x, 2, raw=True)."):
+            base, raw = self._comparison(), False
+            self.expect(",", "poly needs a degree, as in poly(x, 2).")
+            if self.accept("degree"):
+                self.expect("=")
+            if self.next.text not in map(str, range(1, MAX_DEGREE + 1)):
+                raise self.fault(f"The degree must be a whole number from 1 to {MAX_DEGREE}.")
+            degree = int(self.take().text)
+            if self.accept(","):
+                self.expect("raw")
+                self.expect("=")
+                if not (flag := self.accept("True", "TRUE", "False", "FALSE")):
+                    raise self.fault("raw must be True or False.")
+                raw = flag.text.startswith("T")
+        return Variable("", base, "number", degree, raw)
+
+    def _comparison(self) -> Expression:
+        left = self._sum()
+        sign = self.accept(*COMPARISONS)
+        return self._node(sign.text, left, self._sum()) if sign else left
+
+    def _sum(self) -> Expression:
+        return self._chain(("+", "-"), lambda: self._chain(("*", "/"), self._signed))
+
+    def _chain(self, signs: tuple[str, ...], operand: Callable[[], Expression]) -> Expression:
+        left = operand()
+        while sign := self.accept(*signs):
+            left = self._node(sign.text, left, operand())
+        return left
+
+    def _signed(self) -> Expression:
+        if sign := self.accept("-", "+"):
+            self._count_operation()
+            operand = self._signed()
+            return operand if sign.text == "+" else Expression("*", (Expression("number", value=-1.0), operand))
+        base = self._operand()
+        if not self.accept("**", "^"):
+            return base
+        self._count_operation()
+        return Expression("**", (base, self._signed()))
+
+    def _operand(self) -> Expression:
+        if self.next.kind == "number":
+            if not math.isfinite(float(self.next.text)):
+                raise self.fault("This number is too large.")
+            return Expression("number", value=float(self.take().text))
+        if self.next.kind == "text":
+            raise self.fault("Text cannot be part of a calculation. Write C(column) to compare a column's levels.")
+        function = self._function()
+        if function in _WHOLE_VARIABLE:
+            raise self.fault(f"{function}() must be a term of its own, not part of a calculation.")
+        if function in _NUMERIC:
+            self.take()
+        elif self.next.text != "(":
+            return self._column()
+        with self.brackets(f"{function} takes one argument." if function else ""):
+            inner = self._comparison()
+        return inner if function in (None, "I") else self._node(str(function), inner)
+
+    def _node(self, kind: str, *operands: Expression) -> Expression:
+        self._count_operation()
+        return Expression(kind, operands)
+
+    def _count_operation(self) -> None:
+        self.operations += 1
+        if self.operations > MAX_OPERATIONS:
+            raise self.fault(f"One variable may hold {MAX_OPERATIONS} operations. Compute this one as a column.")

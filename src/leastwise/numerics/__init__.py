@@ -1,0 +1,1 @@
+"""Cross-products, double-double arithmetic and solving. Knows nothing of statistics or tables."""
