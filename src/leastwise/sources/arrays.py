@@ -1,0 +1,147 @@
+"""Bring any library's array into one of two forms: a NumPy array of numbers or dates, or `Coded` text."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import numbers
+import re
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.sources.columns import Array, Need
+
+_THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Text as codes into an Arrow array of trimmed values, with -1 for an empty cell."""
+
+    codes: Array
+    values: Any
+    declared: bool = False
+
+    def spread(self, by_value: Array, empty: float) -> Array:
+        """One entry for each cell, from one for each value."""
+        return np.append(by_value, np.array(empty, by_value.dtype)).take(self.codes)
+
+
+Raw: TypeAlias = Any  # An `Array` or `Coded`; for the role "cells", an Arrow array.
+
+
+def to_numpy(array: Any, empty: float = np.nan) -> Array:
+    """Arrow numbers or booleans, with `empty` for null. Arrow's own method would import pandas."""
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8()), 0).view(bool)
+    validity, data = array.buffers()
+    kind = "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    end = array.offset + len(array)
+    values = np.frombuffer(data or b"", f"{kind}{array.type.byte_width}", end if len(array) else 0)[array.offset :]
+    if not array.null_count:
+        return values
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")[array.offset :]
+    return np.where(valid.view(bool), values, empty)
+
+
+def standardise(array: Any, need: Need, declared: bool = False) -> Raw:
+    """The raw form of a NumPy or Arrow array. `declared` says that a dictionary's order was chosen."""
+    if isinstance(array, np.ndarray):
+        if array.dtype.kind in "fiuM" and need.role in ("auto", "number") and array.dtype.isnative:
+            return array
+        array = _from_numpy(array, need)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if need.role == "cells":
+        return array
+    if pa.types.is_dictionary(array.type):
+        values = as_text(array.dictionary, need)
+        codes = to_numpy(array.indices.cast(pa.int32()), -1)
+        if values.null_count:
+            codes = Coded(codes, values).spread(np.where(to_numpy(values.is_valid()), np.arange(len(values)), -1), -1)
+            values = values.fill_null("")
+        return Coded(codes, values, declared or array.type.ordered)
+    if need.role != "labels" and (typed := _typed(array, need)) is not None:
+        return typed
+    try:
+        return standardise(array.dictionary_encode(), need, pa.types.is_boolean(array.type))
+    except pa.ArrowNotImplementedError:
+        raise _unusable(need, array.type) from None
+
+
+def as_text(values: Any, need: Need) -> Any:
+    """Distinct values as trimmed Arrow strings, spelled as Python would print them."""
+    kind = values.type
+    if pa.types.is_nested(kind):
+        raise _unusable(need, kind)
+    if pa.types.is_floating(kind):
+        return pa.array([None if value != value else str(value + 0) for value in to_numpy(values)], pa.string())
+    if pa.types.is_boolean(kind) or pa.types.is_temporal(kind):
+        return pa.array([_spelled(value, need) for value in values.to_pylist()], pa.string())
+    try:
+        text = values if kind == pa.string() else values.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise _unusable(need, kind) from None
+    return text if pa.types.is_integer(kind) else pc.utf8_trim_whitespace(text)
+
+
+def from_objects(cells: Any, need: Need) -> Any:
+    """An Arrow array of Python objects. Cells of several types become text, to be settled like a file's."""
+    try:
+        array = pa.array(cells, from_pandas=True)
+        # Arrow would cut a later time of day off to match a first, plain date.
+        if not pa.types.is_temporal(array.type) or len({type(cell) for cell in cells if cell is not None}) == 1:
+            return array
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        pass
+    return pa.array([_spelled(cell, need) for cell in cells], pa.string())
+
+
+def _spelled(cell: Any, need: Need) -> str | None:
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, numbers.Real | decimal.Decimal):
+        text = None if cell != cell else str(cell)
+        # A fourth decimal keeps a true number from looking like thousands.
+        return f"{text}0" if text and need.role in ("auto", "number") and _THREE_DECIMALS.fullmatch(text) else text
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    if isinstance(cell, list | tuple | dict | set | np.ndarray | complex) and need.role != "cells":
+        raise _unusable(need, type(cell).__name__)
+    return str(cell).encode(errors="replace").decode()
+
+
+def _from_numpy(array: Array, need: Need) -> Any:
+    if array.dtype.kind in "cV":
+        raise _unusable(need, array.dtype)
+    if array.dtype.kind in "OT":
+        return from_objects(array.astype(object, copy=False), need)
+    if array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns"):
+        array = array.astype(f"{array.dtype.kind}8[s]")
+    return pa.array(array.astype(array.dtype.newbyteorder("="), copy=False), from_pandas=True)
+
+
+def _typed(array: Any, need: Need) -> Array | None:
+    kind = array.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        return to_numpy(array)
+    if pa.types.is_decimal(kind):
+        return to_numpy(array.cast(pa.string()).cast(pa.float64()))  # The direct cast does not round correctly.
+    if pa.types.is_null(kind) or (pa.types.is_boolean(kind) and need.role == "number"):
+        return to_numpy(array.cast(pa.float64()))
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return np.asarray(array.to_numpy(zero_copy_only=False))
+    if pa.types.is_duration(kind):
+        return np.asarray(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"))
+    return None
+
+
+def _unusable(need: Need, kind: object) -> LeastwiseError:
+    return LeastwiseError(
+        f"Column {quoted(need.name)} holds values of type {kind}. Convert it to numbers, dates or text, one to a row."
+    )

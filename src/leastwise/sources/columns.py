@@ -1,0 +1,86 @@
+"""What is asked of a table, and what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Role: TypeAlias = Literal["auto", "number", "labels", "cells"]
+
+# Relative rounding of a stored number. A float64 has often been through 15 digits of text.
+FLOAT_ROUNDING, INTEGER_ROUNDING = 2e-15, 2.0**-53
+
+
+class Need(NamedTuple):
+    """A column to read: as numbers, as labels, as whichever it holds, or as its untouched cells."""
+
+    name: str
+    role: Role
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's settled type, and how its text was read."""
+
+    kind: Literal["number", "date", "levels"]
+    levels: tuple[str, ...] = ()
+    declared: bool = False  # The data itself called it categorical.
+    rounding: float = FLOAT_ROUNDING
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    missing: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Overrides for what is otherwise settled from the data. `leastwise.read` describes them."""
+
+    sheet: str | int | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    header: int | Sequence[str] | None = None
+    totals: bool | None = None
+    missing: tuple[str, ...] | None = None
+    scheduler: str | None = None
+
+
+@dataclass
+class Block:
+    """Consecutive rows, by column name. Missing is NaN among the numbers and -1 among the codes."""
+
+    start: int
+    size: int
+    numbers: dict[str, Array] = field(default_factory=dict)
+    codes: dict[str, Array] = field(default_factory=dict)
+    cells: dict[str, Any] = field(default_factory=dict)
+    step: int = 1
+
+    def positions(self, rows: Array) -> Array:
+        """Where these rows of the block stand in the whole table."""
+        return self.start + self.step * rows
+
+    def take(self, rows: Array) -> Block:
+        numbers, codes = ({name: part[name][rows] for name in part} for part in (self.numbers, self.codes))
+        return Block(0, len(rows), numbers, codes)
+
+    @staticmethod
+    def stacked(blocks: Sequence[Block]) -> Block:
+        numbers = {name: np.concatenate([block.numbers[name] for block in blocks]) for name in blocks[0].numbers}
+        codes = {name: np.concatenate([block.codes[name] for block in blocks]) for name in blocks[0].codes}
+        return Block(0, sum(block.size for block in blocks), numbers, codes)
+
+    def __getitem__(self, rows: slice) -> Block:
+        span = range(self.size)[rows]
+        numbers, codes, cells = ({name: part[name][rows] for name in part} for part in self._parts)
+        return Block(self.start + span.start, len(span), numbers, codes, cells, span.step)
+
+    @property
+    def _parts(self) -> tuple[dict[str, Any], ...]:
+        return self.numbers, self.codes, self.cells

@@ -1,0 +1,103 @@
+"""JSON lines: one object on each line."""
+
+import io
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from leastwise.errors import RowError
+from leastwise.sources.arrays import from_objects, standardise
+from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.files import File
+from leastwise.sources.records import Chunk, Text, line_end
+from leastwise.sources.store import Store
+from leastwise.sources.streams import arrow_batch
+from leastwise.sources.table import Batch, Header, Scan, Table
+
+_SAMPLE_LINES = 1000
+
+
+class JsonLinesTable(Table):
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.options, self.text = options, Text(file, options.encoding or "utf-8")
+        self.start = 3 * file.magic.startswith(b"\xef\xbb\xbf")
+        self.kinds: dict[str, set[type]] = {}
+        self._learn(_SAMPLE_LINES)
+
+    def _learn(self, lines: int | None) -> None:
+        """Find the keys, and the types of their values, in the first `lines`."""
+        with self.text.placing_errors():
+            rows = (row for chunk in self.text.chunks(self.start, line_end) for row in _objects(chunk))
+            for row in islice(rows, lines):
+                for key, value in row.items():
+                    self.kinds.setdefault(key, set()).add(type(value))
+        self.header = Header(list(self.kinds), self.text.file.name, loose=True)
+
+    def _keys(self, names: Sequence[str]) -> list[str]:
+        if not all(map(self.header.candidates, names)):  # A key may first appear late.
+            self._learn(None)
+        return [self.header.names[self.header.find(name)] for name in names]
+
+    def header_for(self, known: Sequence[str]) -> Header:
+        self._keys(known)
+        return self.header
+
+    def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
+        keys, spans = dict(zip(needs, self._keys([need.name for need in needs]))), {}
+        exact = {key for need, key in keys.items() if need.role in ("labels", "cells")}
+        schema = pa.schema({key: _arrow_type(self.kinds[key], key in exact) for key in keys.values()})
+
+        def read(chunk: Chunk) -> Batch:
+            spans[chunk.offset] = chunk.end
+            with suppress(pa.ArrowException):  # A value of another type, which the slow way can read or name.
+                table = pyarrow.json.read_json(
+                    pa.BufferReader(pa.py_buffer(chunk.data)[: chunk.end]),
+                    pyarrow.json.ReadOptions(use_threads=False, block_size=chunk.end + 1),
+                    pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+                )
+                return arrow_batch(table, keys)
+            rows = list(_objects(chunk))
+            cells = {need: from_objects([row.get(key) for row in rows], need) for need, key in keys.items()}
+            return Batch(len(rows), {need: standardise(array, need) for need, array in cells.items()})
+
+        with self.text.placing_errors():
+            scan = self.scan_stored(store, read, self.text.chunks(self.start, line_end))
+        starts = list(accumulate(scan.survey.sizes, initial=0))
+
+        def place(row: int) -> str:
+            number = bisect_right(starts, row) - 1
+            line, data = self.text.span(*sorted(spans.items())[number])
+            filled = (at for at, text in enumerate(data.split(b"\n")) if text.strip())
+            return self.text.place(line + next(islice(filled, row - starts[number], None), 0))
+
+        return replace(scan, place=place)
+
+
+def _arrow_type(kinds: set[type], exact: bool) -> Any:
+    kinds = kinds - {type(None)}
+    if kinds == {bool}:
+        return pa.bool_()
+    return (pa.int64() if exact and kinds == {int} else pa.float64()) if kinds <= {int, float} else pa.string()
+
+
+def _objects(chunk: Chunk) -> Iterator[dict[str, Any]]:
+    offset = chunk.offset
+    for line in io.BytesIO(chunk.data[: chunk.end]):
+        if line.strip():
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise RowError(
+                    offset, 'The text at @row is not one whole JSON object. Write one on each line: {"x": 1}.'
+                )
+            yield row
+        offset += len(line)

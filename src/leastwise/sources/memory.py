@@ -1,0 +1,178 @@
+"""Tables that are already in memory: pandas, Polars and Arrow tables, and dicts of columns."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from leastwise.errors import LeastwiseError, RowsUnavailableError, listed, quoted
+from leastwise.sources.arrays import from_objects, standardise
+from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.evidence import Survey
+from leastwise.sources.parallel import cores, in_parallel, merge_all
+from leastwise.sources.store import Store
+from leastwise.sources.table import Batch, Header, Scan, Table, numbered_row
+
+PIECE_ROWS = 1 << 18
+_WORTH_A_THREAD = 1 << 17  # Cells.
+_WORTH_A_COPY = 1 << 18
+
+
+class _MemoryTable(Table):
+    size: int
+    borrowed = False  # Whether the owner can still change the arrays in place.
+    declared = False  # Whether the order of a dictionary's values was chosen.
+
+    @abstractmethod
+    def column(self, position: int, need: Need) -> Any:
+        """A NumPy or Arrow array."""
+
+    def place(self, position: int) -> str:
+        return (
+            numbered_row(position) if self.index is None else f"row {self.index[position : position + 1].tolist()[0]!r}"
+        )
+
+    def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
+        columns = {need: self.column(self.header.find(need.name), need) for need in needs}
+        cells = self.size * max(len(needs), 4)
+        watched = self.borrowed and cells > _WORTH_A_COPY
+        if self.borrowed and not watched:
+            columns = {
+                need: array.copy() if isinstance(array, np.ndarray) else array for need, array in columns.items()
+            }
+
+        def read(bounds: tuple[int, int]) -> tuple[Any, Survey]:
+            rows = slice(*bounds)
+            arrays = {need: standardise(array[rows], need, self.declared) for need, array in columns.items()}
+            batch = Batch(rows.stop - rows.start, arrays)
+            return _Watched(batch) if watched else [batch], batch.survey(self.options.missing)
+
+        threads = cores() if cells > _WORTH_A_THREAD else 1
+        count = max(min(threads * -(-self.size // (threads * PIECE_ROWS)), cells // _WORTH_A_THREAD), 1)
+        bounds = list(pairwise(self.size * part // count for part in range(count + 1)))
+        laborious = any(need.role == "labels" or not isinstance(columns[need], np.ndarray) for need in needs)
+        pieces, surveys = zip(*(in_parallel if laborious else map)(read, bounds))
+        return Scan(list(pieces), merge_all(surveys), self.place)
+
+
+class _Watched:
+    """A piece whose arrays belong to someone else, with a checksum to notice if they change."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.checksums: list[int] | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield self.batch
+        arrays = [array for array in self.batch.arrays.values() if isinstance(array, np.ndarray)]
+        checksums = [int(array.view(f"u{min(array.itemsize, 8)}").sum()) for array in arrays]
+        if self.checksums not in (None, checksums):
+            raise RowsUnavailableError("The data was changed in place after the fit. Fit again, or fit to a copy.")
+        self.checksums = checksums
+
+
+class PandasTable(_MemoryTable):
+    declared = borrowed = True
+
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        # The shallow copy makes pandas copy a column before it changes it, except through a raw array.
+        self.frame, self.options = frame.copy(deep=False), options
+        self.index, self.size = self.frame.index, len(frame)
+        self.labels = frame.columns.tolist()
+        self.header = Header([str(label) for label in self.labels])
+
+    def column(self, position: int, need: Need) -> Any:
+        return from_pandas(self.frame[self.labels[position]], need)
+
+
+class ArrowTable(_MemoryTable):
+    def __init__(self, table: Any, options: ReadOptions) -> None:
+        self.table, self.options, self.size = table, options, table.num_rows
+        self.header, self.declared = Header(table.column_names), table.schema.pandas_metadata is not None
+
+    def column(self, position: int, need: Need) -> Any:
+        return self.table.column(position)
+
+
+class PolarsTable(_MemoryTable):
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        self.frame, self.options = frame.clone(), options
+        self.header, self.size = Header(frame.columns), frame.height
+
+    def column(self, position: int, need: Need) -> Any:
+        series = self.frame.to_series(position)
+        return from_objects(series.to_list(), need) if str(series.dtype) == "Object" else pa.chunked_array(series)
+
+
+class DictTable(_MemoryTable):
+    """Columns by name. A single value stands for every row."""
+
+    borrowed = declared = True
+
+    def __init__(self, columns: Mapping[Any, Any], options: ReadOptions) -> None:
+        self.options, self.header = options, Header([str(name) for name in columns])
+        self.columns = [_snapshot(values) for values in columns.values()]
+        sizes = {name: len(values) for name, values in zip(columns, self.columns) if not _is_single(values)}
+        self.size = max(sizes.values(), default=1)
+        if len(set(sizes.values())) > 1:
+            lengths = listed([f"{quoted(name)} has {size:,}" for name, size in sizes.items()], 12)
+            raise LeastwiseError(f"The columns differ in length: {lengths}. Give one value for each row.")
+        if indexes := [values.index for values in self.columns if _is_pandas(values, "Series")]:
+            self.index = indexes[0]
+            if not all(index.equals(self.index) for index in indexes):
+                raise LeastwiseError("The Series have different indexes. Line them up with pd.DataFrame(data) first.")
+
+    def column(self, position: int, need: Need) -> Any:
+        values = self.columns[position]
+        if _is_pandas(values, "Series"):
+            return from_pandas(values, need)
+        if _is_single(values):
+            values = [values[()] if isinstance(values, np.ndarray) else values] * self.size
+        if isinstance(values, list):
+            plain = all(type(value) in (float, int) and abs(value) < 2**53 for value in values)
+            return np.array(values) if plain else from_objects(values, need)
+        if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+            return pa.chunked_array(values) if hasattr(values, "__arrow_c_stream__") else pa.array(values)
+        if np.ndim(values) != 1:
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} has shape {np.shape(values)}. Give one value for each row."
+            )
+        return pa.array(values) if np.ma.isMaskedArray(values) else np.asarray(values)
+
+
+def from_pandas(series: Any, need: Need) -> Any:
+    """A NumPy or Arrow array of a pandas column, shared with it where possible."""
+    kind = type(series.dtype).__name__
+    if isinstance(series.dtype, np.dtype) or kind == "SparseDtype":
+        return np.asarray(series.values)
+    if kind == "PeriodDtype":
+        return series.dt.to_timestamp().to_numpy()
+    if kind == "IntervalDtype":
+        series, kind = series.astype("category"), "CategoricalDtype"
+    if kind == "CategoricalDtype":
+        codes, levels = series.array.codes, series.dtype.categories
+        values = pa.array(levels if levels.dtype.kind in "biufM" or levels.dtype == "str" else levels.map(str))
+        values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=codes < 0), values, safe=False)
+    return series.array.__arrow_array__() if hasattr(series.array, "__arrow_array__") else pa.array(series)
+
+
+def _is_pandas(value: Any, *kinds: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def _is_single(values: Any) -> bool:
+    return isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+
+
+def _snapshot(values: Any) -> Any:
+    if isinstance(values, set | frozenset | Mapping):
+        raise LeastwiseError(f"A column must be a list or an array in row order, not a {type(values).__name__}.")
+    if _is_pandas(values, "Series", "Index", "Categorical") or type(values).__module__.startswith("pandas.arrays"):
+        return sys.modules["pandas"].Series(values)
+    return list(values) if isinstance(values, list | tuple | range | Iterator) else values

@@ -1,0 +1,70 @@
+"""Numbers as people write them: decimal commas, thousands, currency, percent and typographic minus signs."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.sources.arrays import to_numpy
+from leastwise.sources.columns import Array
+
+MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", ".", "-")
+MISSING_LEVELS = ("", "NA")
+
+CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|kr|zł|Kč)"
+_GAP = "[ \u00a0\u2009\u202f]"
+_GROUPING = "[ \u00a0\u2009\u202f'’]"
+_SIGN = f"(?:[-+−–]{_GAP}?)"
+
+
+def _pattern(mark: str) -> str:
+    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
+    whole = (
+        rf"\d+|[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{_GROUPING}\d{{3}})+)"
+        rf"|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"  # Lakhs and crores.
+    )
+    body = rf"(?:(?:{whole})(?:{point}\d*)?|{point}\d+)(?:[eE][-+−]?\d+)?"
+    money = rf"{CURRENCY}{_GAP}*"
+    suffix = rf"(?:{_GAP}?(?:{CURRENCY}|%))?"
+    signed = rf"(?:{_SIGN}?(?:{money})?|{money}{_SIGN}){body}{suffix}"
+    in_accounts = rf"(?:{money})?\((?:{money})?{body}{suffix}\)"
+    return rf"^(?:{signed}|{in_accounts}|{_SIGN}?(?i:inf|infinity))$"
+
+
+_PATTERNS = {mark: _pattern(mark) for mark in ".,"}
+
+
+def matches(texts: Any, pattern: str) -> Array:
+    return to_numpy(pc.match_substring_regex(texts, pattern))
+
+
+def is_missing(texts: Any, missing: Sequence[str] | None) -> Array:
+    """Which texts stand for a missing number. A blank always does."""
+    words = "|".join(
+        re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", word) for word in (MISSING_NUMBERS if missing is None else missing)
+    )
+    return matches(texts, f"(?i)^(?:{words}|)$")
+
+
+def is_number(texts: Any, mark: str) -> Array:
+    return matches(texts, _PATTERNS[mark])
+
+
+def read_numbers(texts: Any, mark: str) -> Array:
+    """The value of each text under the decimal `mark`, and NaN where it is no number."""
+    values, valid = np.full(len(texts), np.nan), is_number(texts, mark)
+    texts = texts.filter(pa.array(valid))
+    digits = pc.replace_substring_regex(texts, r"^[^\d.,]+|[^\d.,]+$", "")
+    digits = pc.replace_substring_regex(digits, f"{_GROUPING}|{',' if mark == '.' else '[.]'}", "")
+    digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "−", "-")
+    size = to_numpy(pc.replace_substring_regex(digits, "^$", "inf").cast(pa.float64()))
+    values[valid] = np.where(matches(texts, r"^\D*[-−–(]"), -size, size) / np.where(matches(texts, "%"), 100, 1)
+    return values
+
+
+def plain_float(text: str) -> float | None:
+    """The value of a text that Python and every other tool read as the same finite number."""
+    return float(text) if re.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?", text) else None

@@ -1,0 +1,123 @@
+"""Run work on every core, in order, and merge the summaries that it returns."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache, reduce
+from itertools import chain, islice
+from typing import Any, Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_PATIENCE = 1.0  # Seconds before a progress bar appears.
+
+
+class Runner(Protocol):
+    """Applies `work(number, piece)` to each numbered piece, and merges the results in order."""
+
+    def __call__(self, work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any: ...
+
+
+def run_here(work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any:
+    return merge_all(in_parallel(lambda numbered: work(*numbered), pieces))
+
+
+def merge(a: Any, b: Any) -> Any:
+    """Merge two summaries: tuples and dicts part by part, anything else with `+`. None is the empty one."""
+    if a is None or b is None:
+        return b if a is None else a
+    if type(a) is tuple:
+        return tuple(map(merge, a, b))
+    if type(a) is dict:
+        return {key: merge(a.get(key), b.get(key)) for key in a | b}
+    return a + b
+
+
+def merge_all(summaries: Iterable[Any]) -> Any:
+    return reduce(merge, summaries, None)
+
+
+def cores() -> int:
+    """How many threads to use: `LEASTWISE_THREADS`, or else the cores that this process may run on."""
+    if (wanted := os.environ.get("LEASTWISE_THREADS", "")).isdecimal():
+        return max(int(wanted), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = None) -> Iterator[U]:
+    """`map` on a thread pool, holding only a few items at a time. `total` sizes the progress bar."""
+    total = len(items) if isinstance(items, Sized) else total
+    remaining = iter(items)
+    first = list(islice(remaining, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+    threads, pending = cores(), deque[Future[U]]()
+    with _BLAS.single_threaded(), _progress(total) as advance, ThreadPoolExecutor(threads) as pool:
+        try:
+            for item in chain(first, remaining):
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+                    advance()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Blas:
+    """BLAS's thread count belongs to the whole process, so the last pool to finish restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def single_threaded(self) -> Iterator[None]:
+        with self.lock:
+            if not self.users:
+                self.limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limit.close()
+
+
+_BLAS = _Blas()
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def _progress(total: int | None) -> Iterator[Callable[[], None]]:
+    """Gives a function to call after each item. A bar appears on a terminal once the work is slow."""
+    started, done, bars = time.monotonic(), 0, []
+    visible = threading.current_thread() is threading.main_thread() and sys.stderr and sys.stderr.isatty()
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        if visible and not bars and time.monotonic() - started > _PATIENCE:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bars.append(
+                stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+            )
+            bars[0].add_task("Reading rows", total=total)
+        for bar in bars:
+            bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        yield advance

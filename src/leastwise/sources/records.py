@@ -1,0 +1,183 @@
+"""Cut a stream of text into chunks of whole records, minding line breaks inside quotes."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.errors import LeastwiseError, RowError
+from leastwise.sources.files import File
+
+CHUNK_BYTES = 4 << 20
+MAX_RECORD_BYTES = 16 << 20
+UNCLOSED = "A quote opens at @row and is never closed. Close it, or double it if it is part of the text."
+
+
+class Record(NamedTuple):
+    start: int
+    end: int
+    cells: list[str]
+
+
+class Chunk(NamedTuple):
+    offset: int  # In the text as UTF-8.
+    data: bytes
+    end: int  # What follows belongs to the next chunk.
+    last: bool
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def line_end(data: bytes, stop: int) -> int:
+    """Just past the last line break before `stop`, or 0."""
+    return data.rfind(b"\n", 0, stop) + 1 or data.rfind(b"\r", 0, max(stop - 1, 0)) + 1
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A quote opens a cell only at the cell's start, so the inch mark in 5" is just text."""
+
+    delimiter: str
+
+    @cached_property
+    def _padding(self) -> bytes:
+        return b"" if self.delimiter == " " else b" *+"
+
+    @cached_property
+    def _quoted(self) -> re.Pattern[bytes]:
+        d = re.escape(self.delimiter).encode()
+        return re.compile(rb'(?<![^%s\r\n])%s("(?:[^"]++|"")*+)("?)%s' % (d, self._padding, self._padding))
+
+    @cached_property
+    def _cell(self) -> re.Pattern[bytes]:
+        d, pad = re.escape(self.delimiter).encode(), self._padding
+        gap = rb" ++(?![\r\n]|\Z)| *+" if self.delimiter == " " else d + b"|"
+        return re.compile(
+            rb' *+(?:"((?:[^"]++|"")*+)"%s(?![^%s\r\n])|([^%s\r\n]*+))(?:%s(\r\n?|\n|\Z))' % (pad, d, d, gap)
+        )
+
+    def records(self, data: bytes, start: int = 0) -> Iterator[Record]:
+        """Records with trimmed cells. Slow, and so only for the ends of a file and for finding a fault."""
+        cells: list[str] = []
+        for found in self._cell.finditer(data, start):
+            if start == len(data):
+                return
+            cell = found[2] if found[1] is None else found[1].replace(b'""', b'"')
+            cells.append(cell.decode(errors="replace").strip())
+            if found[3] is not None:
+                yield Record(start, found.end(), cells)
+                start, cells = found.end(), []
+
+    def regular_quotes(self, data: bytes, stop: int) -> np.ndarray | None:
+        """The positions of the quotes, if they simply open and close cells in turn."""
+        if data.find(b'"', 0, stop) < 0:
+            return np.zeros(0, int)
+        codes = np.frombuffer(data, np.uint8, stop)
+        quotes, borders = np.flatnonzero(codes == ord('"')), np.zeros(256, bool)
+        borders[list(f'{self.delimiter}\r\n"'.encode())] = True
+        opening, closing = codes.take(quotes[::2] - 1, mode="clip"), codes.take(quotes[1::2] + 1, mode="clip")
+        return quotes if borders[opening].all() and borders[closing].all() else None
+
+    def boundary(self, data: bytes, stop: int) -> int:
+        """The end of the last whole record before `stop`, or 0."""
+        end = line_end(data, stop)
+        quotes = self.regular_quotes(data, end)
+        if quotes is None:
+            spans = self._quoted.finditer(data, 0, end)
+            quotes = np.array([at for found in spans for at in (found.start(1), found.start(2))[: 1 + bool(found[2])]])
+        while (before := int(quotes.searchsorted(end))) % 2:
+            end = line_end(data, int(quotes[before - 1]))
+        return end
+
+    def tidied(self, data: bytes, stop: int) -> bytes | memoryview:
+        """The records as Arrow reads them rightly. It would lose the rows after an unclosed quote."""
+        quotes = self.regular_quotes(data, stop)
+        if self.delimiter != " " and quotes is not None and len(quotes) % 2 == 0:
+            return memoryview(data)[:stop]
+
+        def unpadded(found: re.Match[bytes]) -> bytes:
+            ends_cell = data[found.end() : min(found.end() + 1, stop)] in f"{self.delimiter}\r\n".encode()
+            if not found[2] or (not ends_cell and count_lines(found[1])):
+                raise RowError(found.start(1), UNCLOSED)
+            return found[1] + found[2] if ends_cell else found[0]
+
+        text = self._quoted.sub(unpadded, data[:stop])
+        if self.delimiter == " ":  # Columns lined up with runs of spaces.
+            text = re.sub(rb'(?m)("(?:[^"]++|"")*+")|^ +| +(?= |\r|$)', rb"\1", text)
+        return text
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file's text as UTF-8."""
+
+    file: File
+    encoding: str
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether offsets in the text are offsets in a file that others can open."""
+        return self.encoding.startswith("utf-8") and not self.file.unpacker and not self.file.copy
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[int], bytes]]:
+        with self.file.open() as stream:
+            if self.encoding.startswith("utf-8"):
+                yield stream.read
+                return
+            text = io.TextIOWrapper(stream, self.encoding, newline="")
+            try:
+                yield lambda size: text.read(size).encode()
+            except UnicodeError:
+                raise LeastwiseError(
+                    f"The text of {self.file.name} is not all {self.encoding}, or is cut off. Save it as UTF-8, or pass "
+                    "encoding= to lw.read (--encoding on the command line)."
+                ) from None
+
+    def chunks(self, offset: int, boundary: Callable[[bytes, int], int]) -> Iterator[Chunk]:
+        """The text from `offset` on. The last chunk is never a short one, so it holds all of any footnotes."""
+        with self.reading() as read:
+            data = b""
+            while len(data) <= offset and (more := read(CHUNK_BYTES)):
+                data += more
+            data, ahead = data[offset:], read(CHUNK_BYTES)
+            while len(ahead) >= CHUNK_BYTES:
+                if end := boundary(data, len(data)):
+                    yield Chunk(offset, data, end, False)
+                elif len(data) > MAX_RECORD_BYTES:
+                    raise RowError(
+                        offset,
+                        f"The row at @row is longer than the limit of {MAX_RECORD_BYTES >> 20} MB, or a quote in it is "
+                        "never closed. Close the quote, or put each row on a line of its own.",
+                    )
+                offset, data, ahead = offset + end, data[end:] + ahead, read(CHUNK_BYTES)
+            data += ahead
+            yield Chunk(offset, data, len(data), True)
+
+    def span(self, offset: int, size: int) -> tuple[int, bytes]:
+        """The number of the line at `offset`, and `size` bytes from there. Lines are counted only for a message."""
+        line, data = 1, b""
+        with self.reading() as read:
+            while len(data) < offset + size and (more := read(CHUNK_BYTES)):
+                done = line_end(data, min(offset, len(data)))
+                line, offset, data = line + count_lines(data[:done]), offset - done, data[done:] + more
+        return line + count_lines(data[:offset]), data[offset : offset + size]
+
+    def place(self, line: int) -> str:
+        return f"line {line} of {self.file.name}"
+
+    @contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        """Here a `RowError`'s position is an offset in the text."""
+        try:
+            yield
+        except RowError as error:
+            place = self.place(self.span(error.position, 1)[0])
+            raise LeastwiseError(error.message.replace("@row", place, 1)) from None

@@ -1,0 +1,141 @@
+"""What every reader provides: column names, and a scan of the needed columns into pieces."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from leastwise.errors import LeastwiseError, Note, listed, quoted, suggestion
+from leastwise.sources.arrays import Raw
+from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.evidence import Survey, examine
+from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
+from leastwise.sources.settle import clean_level
+from leastwise.sources.store import Store
+
+
+class Batch(NamedTuple):
+    size: int
+    arrays: dict[Need, Raw]
+
+    def survey(self, missing: Sequence[str] | None) -> Survey:
+        return Survey((self.size,), {need: examine(raw, need, missing) for need, raw in self.arrays.items()})
+
+
+class Piece(Protocol):
+    """A run of rows that one thread or worker reads, as often as needed."""
+
+    def __iter__(self) -> Iterator[Batch]: ...
+
+
+@dataclass
+class Scan:
+    pieces: list[Any]
+    survey: Survey
+    place: Callable[[int], str]  # Where a person would find the row at this position.
+    notes: list[Note] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    mark: str | None = None
+    doubts_points: bool = False
+    untyped: bool = False  # Whether every cell is text, numbers included.
+    runner: Runner = run_here
+
+
+class MissingColumnError(LeastwiseError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name, self.message = name, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Table(ABC):
+    options: ReadOptions
+    index: Any = None  # The rows' own labels, as a pandas index. Otherwise rows go by position, from 0.
+    paths: Sequence[Path] = ()  # The files that it reads.
+
+    header: Header
+
+    def header_for(self, known: Sequence[str]) -> Header:
+        """In a file laid out by hand, the header is the first row that holds the `known` columns."""
+        return self.header
+
+    def columns(self, known: Sequence[str]) -> list[str]:
+        return [name for name in self.header_for(known).names if name]
+
+    def names(self, known: Sequence[str]) -> list[str]:
+        """The columns, spelled as in `known` where they match. Refuses a known one that is not there."""
+        header = self.header_for(known)
+        spelling = {header.find(name): name for name in known}
+        return [spelling.get(position, name) for position, name in enumerate(header.names) if name]
+
+    @abstractmethod
+    def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
+        """Read the needed columns, into `store` if need be. `mark` is the decimal mark to assume if none shows."""
+
+    def scan_stored(
+        self, store: Store, read: Callable[[Any], Batch], chunks: Iterable[Any], total: int | None = None
+    ) -> Scan:
+        """Read each chunk in parallel, and keep its batch for later passes."""
+        pieces, survey = [], None
+
+        def work(chunk: Any) -> tuple[Piece, Survey]:
+            batch = read(chunk)
+            return store.keep(batch), batch.survey(self.options.missing)
+
+        for piece, found in in_parallel(work, chunks, total):
+            pieces.append(piece)
+            survey = merge_all([survey, found])
+        assert survey is not None, "every reader gives at least an empty chunk"
+        return Scan(pieces, survey, numbered_row)
+
+    def scan_in_place(self, pieces: list[Any], runner: Runner) -> Scan:
+        """Survey pieces that can be read again from where they are."""
+        missing = self.options.missing
+
+        def work(_: int, piece: Piece) -> Survey:
+            found = merge_all(batch.survey(missing) for batch in piece)
+            return Survey((sum(found.sizes),), found.columns)
+
+        return Scan(pieces, runner(work, list(enumerate(pieces))), numbered_row, runner=runner)
+
+
+def numbered_row(position: int) -> str:
+    return f"row {position} (counting from 0)"
+
+
+def loosely(name: str) -> str:
+    """A header without regard to case, spaces or underscores."""
+    return "".join(clean_level(name).casefold().replace("_", " ").split())
+
+
+class Header:
+    """Finds columns by name: exactly, or in a file also loosely where only one column matches."""
+
+    def __init__(self, names: Sequence[str], where: str = "the data", loose: bool = False) -> None:
+        self.names, self.where = names, where
+        self.exact: dict[str, list[int]] = {}
+        self.loose: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self.exact.setdefault(name, []).append(position)
+            if loose:
+                self.loose.setdefault(loosely(name), []).append(position)
+
+    def candidates(self, name: str) -> list[int]:
+        return self.exact.get(name) or self.loose.get(loosely(name), [])
+
+    def find(self, name: str) -> int:
+        if not (found := self.candidates(name)):
+            hint = suggestion(name, self.names, "columns")
+            raise MissingColumnError(name, f"There is no column {quoted(name)} in {self.where}. {hint}")
+        if len(found) > 1:
+            places = listed([f"{position + 1} ({quoted(self.names[position])})" for position in found])
+            raise LeastwiseError(
+                f"The name {quoted(name)} is duplicated in {self.where}: columns {places}. Rename one."
+            )
+        return found[0]
