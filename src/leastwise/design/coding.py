@@ -1,0 +1,138 @@
+"""Factors, their levels and contrasts, and the named columns that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.design.structure import Part, Structure
+from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.formula import Term, Variable
+from leastwise.numerics.doubledouble import Array
+from leastwise.sources.numerals import plain_float
+
+
+def level_key(label: str) -> str | float:
+    """What 2, 2.0 and 2.00, or True and TRUE, have in common. A leading zero makes an identifier."""
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    value = None if label[:1] == "0" and label[1:2].isdigit() else plain_float(label)
+    return label if value is None or abs(value) >= 2**53 else value
+
+
+@dataclass(frozen=True)
+class Factor:
+    variable: Variable
+    levels: tuple[str, ...]
+
+    @property
+    def column(self) -> str | None:
+        """The column that holds the levels. A comparison such as I(x > 0) has none."""
+        return str(self.variable.expression.value) if self.variable.expression.kind == "column" else None
+
+    @cached_property
+    def reference(self) -> int:
+        """The level without a contrast of its own."""
+        wanted = self.variable.reference
+        if wanted is None:
+            return len(self.levels) - 1 if self.variable.sum_coded else 0
+        if (at := int(self.find([wanted])[0])) < 0:
+            hint = suggestion(wanted, self.levels, "levels")
+            raise LeastwiseError(f"{self.variable.label} names {quoted(wanted)}, which no fitted row has. {hint}")
+        return at
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return dict(zip(self.levels, range(len(self.levels))))
+
+    @cached_property
+    def _position_by_key(self) -> dict[str | float, int]:
+        found: dict[str | float, int] = {}
+        for at, key in enumerate(map(level_key, self.levels)):
+            found[key] = -1 if key in found else at
+        return found
+
+    def find(self, labels: Sequence[str]) -> Array:
+        """The level of each label, or -1."""
+        labels = [label.lower() for label in labels] if self.variable.lower else labels
+        exact = self._position
+        return np.array(
+            [exact[t] if t in exact else self._position_by_key.get(level_key(t), -1) for t in labels], np.intp
+        )
+
+    def contrasts(self, at: int, full: bool) -> Iterator[tuple[str, Contrast]]:
+        label, summed = self.variable.label, self.variable.sum_coded
+        if full and summed:
+            yield f"{label}[mean]", Contrast(at, -1, -1)
+        for level, name in enumerate(self.levels):
+            if full and not summed:
+                yield f"{label}[{name}]", Contrast(at, level, -1)
+            elif level != self.reference:
+                yield f"{label}[{'S' if summed else 'T'}.{name}]", Contrast(at, level, self.reference if summed else -1)
+
+
+class Contrast(NamedTuple):
+    """1 at one level of a factor (or at all, for -1), and -1 at the level `minus` if there is one."""
+
+    factor: int
+    level: int
+    minus: int
+
+    def at(self, codes: Array) -> Array:
+        values: Array = 1.0 * ((codes == self.level) | (self.level < 0)) - (codes == self.minus)
+        return values
+
+
+class Coefficient(NamedTuple):
+    """One column of the model: a feature times some contrasts."""
+
+    name: str
+    term: Term
+    feature: int
+    contrasts: tuple[Contrast, ...]  # By factor.
+    numbers: frozenset[tuple[Variable, int]]  # The columns of numeric variables that make the feature.
+
+
+def coefficients_of(part: Part, structure: Structure, factors: Sequence[Factor]) -> Iterator[Coefficient]:
+    """The first variable's columns vary fastest."""
+    numbers, axes = structure.numbers_of(part.term), list[list[tuple[str, Contrast | int]]]()
+    for variable in part.term:
+        if (at := structure.factor_at.get(variable)) is None:
+            names = [f"{variable.label}[{k + 1}]" for k in range(variable.degree)] or [variable.label]
+            axes.append(list(zip(names, range(len(names)))))
+        elif at in part.full:
+            axes.append(list(factors[at].contrasts(at, part.full[at])))
+    for backwards in product(*axes[::-1]):
+        chosen = backwards[::-1]
+        choice = tuple(what for _, what in chosen if isinstance(what, int))
+        contrasts = tuple(sorted(what for _, what in chosen if not isinstance(what, int)))
+        name = ":".join(name for name, _ in chosen) or "Intercept"
+        yield Coefficient(name, part.term, part.features[choice], contrasts, frozenset(zip(numbers, choice)))
+
+
+def express(targets: Sequence[tuple[Contrast, ...]], basis: Sequence[Coefficient], factors: Sequence[Factor]) -> Array:
+    """Each target's product of contrasts as a combination of those of `basis`, which must span it.
+
+    A combination of the basis is fixed by its values in one cell for each column: that column's own
+    levels, with every other factor at its reference.
+    """
+    cells = np.tile(np.array([factor.reference for factor in factors], np.intp)[:, None], len(basis))
+    for at, column in enumerate(basis):
+        for contrast in column.contrasts:
+            if contrast.level >= 0:
+                cells[contrast.factor, at] = contrast.level
+
+    def values(products: Sequence[tuple[Contrast, ...]]) -> Array:
+        table = np.ones((len(products), len(basis)))
+        for row, contrasts in zip(table, products):
+            for contrast in contrasts:
+                row *= contrast.at(cells[contrast.factor])
+        return table.T
+
+    weights = np.linalg.solve(values([column.contrasts for column in basis]), values(targets))
+    return np.where(np.abs(weights) < 1e-11, 0.0, weights)

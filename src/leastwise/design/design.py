@@ -1,0 +1,232 @@
+"""Everything that was learnt about a model's columns, frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, product
+from math import comb, prod
+
+import numpy as np
+
+from leastwise.design.coding import Coefficient, Contrast, Factor, coefficients_of, express
+from leastwise.design.expressions import Recurrence
+from leastwise.design.structure import Group, Monomial, Part, Structure
+from leastwise.formula import Expression, Formula, Term
+from leastwise.numerics.doubledouble import Array, Real, zeros
+from leastwise.sources import Column
+
+ELIMINATE_ABOVE = 100  # Levels.
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    structure: Structure
+    numbers: Mapping[str, Column]  # The numeric columns that the formula reads.
+    labels: Mapping[str, Column]  # And the others, whose levels are in `factors`.
+    factors: tuple[Factor, ...]
+    learned: Mapping[Expression, Recurrence]
+    centres: Array  # What is subtracted from each atom.
+    roundings: Array  # The rounding error in each atom that centring hides.
+    may_eliminate: bool = True
+
+    @property
+    def formula(self) -> Formula:
+        return self.structure.formula
+
+    @property
+    def outcome_centre(self) -> float:
+        return float(self.centres[-1])
+
+    @cached_property
+    def eliminated(self) -> int | None:
+        """The largest factor that is in no interaction, if it is large."""
+        large = [at for at, factor in enumerate(self.factors) if len(factor.levels) > ELIMINATE_ABOVE]
+        crossed = {variable for term in self.formula.terms if large and len(term) > 1 for variable in term}
+        free = [at for at in large if (variable := self.factors[at].variable) not in crossed and not variable.sum_coded]
+        return max(free, key=lambda at: len(self.factors[at].levels)) if free and self.may_eliminate else None
+
+    def cells(self, group: Group) -> tuple[int, ...]:
+        return tuple(len(self.factors[at].levels) for at in group)
+
+    def count_columns(self, part: Part) -> int:
+        return len(part.features) * prod(len(self.factors[at].levels) - (not full) for at, full in part.full.items())
+
+    @cached_property
+    def groups(self) -> dict[Group, slice]:
+        """Where each group's raw columns lie: feature by feature, and within a feature cell by cell."""
+        features = {g: features for g, features in self.structure.groups.items() if g != (self.eliminated,)}
+        ends = list(accumulate((len(features[g]) * prod(self.cells(g)) for g in features), initial=0))
+        return {group: slice(start, end) for group, start, end in zip(features, ends, ends[1:])}
+
+    @property
+    def raw_size(self) -> int:
+        return int(next(reversed(self.groups.values())).stop)
+
+    @cached_property
+    def _listing(self) -> tuple[list[Coefficient], int, bool]:
+        columns, place, full = list[Coefficient](), 0, False
+        for part in self.structure.parts:
+            if self.eliminated not in part.full:
+                columns += coefficients_of(part, self.structure, self.factors)
+            else:
+                place, full = len(columns), part.full[self.eliminated]
+                columns += [Coefficient("", part.term, self.structure.one, (), frozenset())] * full
+        return columns, place, full
+
+    @property
+    def columns(self) -> list[Coefficient]:
+        """All but the eliminated factor's. If that factor stands in for the intercept, a nameless one is here."""
+        return self._listing[0]
+
+    @property
+    def level_place(self) -> int:
+        """Where among `columns` the eliminated factor's coefficients belong."""
+        return self._listing[1]
+
+    @property
+    def levels_are_means(self) -> bool:
+        """Whether the eliminated factor has a coefficient for every level, and takes the nameless intercept's place."""
+        return self._listing[2]
+
+    @cached_property
+    def level_span(self) -> slice:
+        """Where among all the coefficients the eliminated factor's lie."""
+        count = 0 if self.eliminated is None else len(self.factors[self.eliminated].levels) - 1 + self.levels_are_means
+        return slice(self.level_place, self.level_place + count)
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = [column.name for column in self.columns if column.name]
+        if self.eliminated is not None:
+            factor = self.factors[self.eliminated]
+            prefix = factor.variable.label + ("[" if self.levels_are_means else "[T.")
+            levels = [f"{prefix}{level}]" for level in factor.levels]
+            if not self.levels_are_means:
+                del levels[factor.reference]
+            names[self.level_place : self.level_place] = levels
+        return names
+
+    @cached_property
+    def terms(self) -> dict[Term, range]:
+        """Where among all the coefficients each term's lie."""
+        counts = dict.fromkeys(self.formula.terms, 0)
+        for part in self.structure.parts:
+            counts[part.term] += self.count_columns(part)
+        ends = list(accumulate(counts.values(), initial=0))
+        return {term: range(start, end) for term, start, end in zip(counts, ends, ends[1:])}
+
+    def columns_of(self, terms: Sequence[Term]) -> list[int]:
+        wanted = set(terms)
+        return [at for at, column in enumerate(self.columns) if column.term in wanted]
+
+    @property
+    def eliminated_term(self) -> Term | None:
+        return None if self.eliminated is None else (self.factors[self.eliminated].variable,)
+
+    @cached_property
+    def _coding(self) -> Array:
+        """The raw column of each working one; or, if Sum coding mixes several, the matrix that does so."""
+        entries = [(raw, at, sign) for at, column in enumerate(self.columns) for raw, sign in self._raw_parts(column)]
+        if len(entries) == len(self.columns):
+            return np.array([raw for raw, _, _ in entries], np.intp)
+        matrix = np.zeros((self.raw_size, len(self.columns)))
+        raws, ats, signs = zip(*entries)
+        matrix[raws, ats] = signs
+        return matrix
+
+    def _raw_parts(self, column: Coefficient) -> list[tuple[int, int]]:
+        if not column.contrasts:
+            return [(column.feature, 1)]
+        group = tuple(contrast.factor for contrast in column.contrasts)
+        parts = [(self.structure.groups[group].index(column.feature), 1)]
+        for (_, level, minus), size in zip(column.contrasts, self.cells(group)):
+            signs = dict.fromkeys(range(size) if level < 0 else [level], 1) | ({minus: -1} if minus >= 0 else {})
+            parts = [(cell * size + code, sign * own) for cell, sign in parts for code, own in signs.items()]
+        return [(self.groups[group].start + cell, sign) for cell, sign in parts]
+
+    def to_working(self, raw: Real, absolute: bool = False) -> Real:
+        """Sums over raw columns, along the first axis, as sums over working ones."""
+        coding = self._coding
+        return raw[coding] if coding.ndim == 1 else (np.abs(coding.T) if absolute else coding.T) @ raw
+
+    def to_raw(self, weights: Real) -> Real:
+        """Weights on working columns, along the first axis, as weights on raw ones."""
+        if self._coding.ndim == 2:
+            return self._coding @ weights
+        raw = zeros((self.raw_size, *weights.shape[1:]), weights)
+        raw[self._coding] = weights
+        return raw
+
+    @cached_property
+    def uncentring(self) -> Array:
+        """The user's coefficients from the working ones."""
+        return self.shift_matrix(self.centres)
+
+    @cached_property
+    def constant(self) -> Array:
+        """The coefficients that make a column of ones, or zeros if no term provides one."""
+        return self._combinations([((), ())])[:, 0] if self.structure.has_constant else np.zeros(len(self.columns))
+
+    def shift_matrix(self, shifts: Array) -> Array:
+        """Each column with `shifts` taken off its atoms, as a combination of the unshifted columns."""
+        matrix, lower, by_atom = np.eye(len(self.columns)), [], shifts.tolist()
+        for at, column in enumerate(self.columns):
+            for monomial, weight in _lower_orders(self.structure.features[column.feature], by_atom):
+                lower.append((at, weight, (column.contrasts, monomial)))
+        number = {key: n for n, key in enumerate(dict.fromkeys(key for _, _, key in lower))}
+        combinations = self._combinations(list(number)).T
+        for at, weight, key in lower:
+            matrix[:, at] += weight * combinations[number[key]]
+        return matrix
+
+    def _combinations(self, products: Sequence[tuple[tuple[Contrast, ...], Monomial]]) -> Array:
+        """Each product of contrasts and a monomial, in terms of the columns."""
+        result, indirect = np.zeros((len(self.columns), len(products))), dict[tuple[int, Group], list[int]]()
+        same = {(column.contrasts, column.feature): at for at, column in reversed(list(enumerate(self.columns)))}
+        for n, (contrasts, monomial) in enumerate(products):
+            feature = self.structure.feature_at[monomial]
+            if (contrasts, feature) in same:
+                result[same[contrasts, feature], n] = 1
+            else:
+                indirect.setdefault((feature, tuple(contrast.factor for contrast in contrasts)), []).append(n)
+        for (feature, group), wanted in indirect.items():
+            spanning = (p for p in self.structure.parts if {*group} <= {*self.structure.factors_of(p.term)})
+            part, choice = next((p, c) for p in spanning for c, found in p.features.items() if found == feature)
+            numbers = frozenset(zip(self.structure.numbers_of(part.term), choice))
+            basis = [at for at, column in enumerate(self.columns) if column.numbers == numbers]
+            targets = [products[n][0] for n in wanted]
+            result[np.ix_(basis, wanted)] = express(targets, [self.columns[at] for at in basis], self.factors)
+        return result
+
+    @cached_property
+    def order(self) -> Array:
+        """The columns as written, except that each follows the ones that its centring draws on."""
+        needs = self.uncentring != 0
+        order: dict[int, None] = {}
+
+        def visit(at: int) -> None:
+            for other in np.flatnonzero(needs[:, at]).tolist():
+                if other != at and other not in order:
+                    visit(other)
+            order[at] = None
+
+        if not np.tril(needs, -1).any():
+            return np.arange(len(needs))
+        for at in range(len(needs)):
+            visit(at)
+        return np.array(list(order))
+
+
+def _lower_orders(monomial: Monomial, shifts: Sequence[float]) -> Iterator[tuple[Monomial, float]]:
+    """What multiplying out the shifted atoms adds to the monomial itself."""
+    choices = [
+        [
+            (atom, k, comb(power, k) * (-shifts[atom]) ** (power - k))
+            for k in range(0 if shifts[atom] else power, power + 1)
+        ]
+        for atom, power in monomial
+    ]
+    for choice in list(product(*choices))[:-1]:
+        yield tuple((atom, k) for atom, k, _ in choice if k), prod(weight for _, _, weight in choice)

@@ -1,0 +1,108 @@
+"""Evaluate a formula's calculations on floats, double-doubles, or complex numbers (for exact derivatives)."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.formula import COMPARISONS, Expression, Variable
+from leastwise.numerics.doubledouble import DD, Array, Real, power, rounded
+
+STEP = 2.0**-200  # f(x + ih) = f(x) + ih f'(x), with no subtraction to lose digits in.
+_LEARNED = {"center": 0, "scale": 1, "standardize": 1}
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+}
+_COMPARE = dict(zip(COMPARISONS, (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)))
+
+
+class Recurrence(NamedTuple):
+    """The polynomials that are orthogonal over the fitted values of some expression.
+
+    Degree 0 gives the count and the mean, and degree 1 the spread, so this also serves `center` and `scale`.
+    """
+
+    shifts: tuple[float, ...] = ()
+    norms: tuple[float, ...] = ()  # Sums of squares.
+
+    def polynomial(self, x: Real, degree: int) -> Real:
+        before, current = 0.0, 1.0
+        for k in range(degree):
+            before, current = current, (x - self.shifts[k]) * current - (self.norms[k] / self.norms[k - 1]) * before
+        return current
+
+
+class UndefinedError(ArithmeticError):
+    def __init__(self, expression: Expression, row: int) -> None:
+        self.expression, self.row = expression, row
+
+
+def degree_to_learn(expression: Expression) -> int | None:
+    return int(expression.value) if expression.kind == "poly" else _LEARNED.get(expression.kind)
+
+
+def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mapping[Expression, Recurrence]) -> Real:
+    kind = expression.kind
+    if not expression.operands:
+        return columns[str(expression.value)] if kind == "column" else np.float64(expression.value)
+    operands = [evaluate(operand, columns, learned) for operand in expression.operands]
+    x = operands[0]
+    with np.errstate(all="ignore"):
+        if kind in _ARITHMETIC:
+            result = _ARITHMETIC[kind](*operands)
+        elif kind in _COMPARE:
+            result = 1.0 * _COMPARE[kind](*(rounded(operand).real for operand in operands))
+        elif kind in ("**", "sqrt"):
+            result = _power(x, operands[1] if kind == "**" else np.float64(0.5))
+        elif kind == "abs":
+            result = x * np.sign(rounded(x).real)
+        elif (degree := degree_to_learn(expression)) is None:
+            result = getattr(np, kind)(rounded(x))
+        else:
+            state = learned[expression.operands[0]]
+            count = {"scale": state.norms[0] - 1, "standardize": state.norms[0]}.get(kind, 1)
+            result = state.polynomial(x, max(degree, 1)) / (np.sqrt(state.norms[degree] / count) if degree else 1.0)
+    require_finite(result, expression)
+    return result
+
+
+def require_finite(values: Real, expression: Expression) -> None:
+    if not np.iscomplexobj(rounded(values)) and not (finite := np.isfinite(rounded(values))).all():
+        raise UndefinedError(expression, int(finite.argmin()))
+
+
+def _power(base: Real, exponent: Real) -> Real:
+    if isinstance(exponent, float) and exponent.is_integer() and 0 < abs(exponent) <= 64:
+        whole = power(base, int(abs(exponent)))
+        return whole if exponent > 0 else 1.0 / whole
+    result: Array = rounded(base) ** rounded(exponent)
+    if not isinstance(base, DD) and np.iscomplexobj(base):  # A root has no slope at zero.
+        return np.where((base.real == 0) & (base.imag != 0) & (exponent.real < 1), complex(0, np.nan), result)
+    return result
+
+
+def monomials(variable: Variable) -> list[Counter[Expression]]:
+    """Each column of a numeric variable, as powers of the atoms that it is a product of."""
+    degrees = range(1, variable.degree + 1)
+    if variable.degree and not variable.raw:
+        return [Counter({Expression("poly", (variable.expression,), k): 1}) for k in degrees]
+    return [_raised(_atoms(variable.expression), k) for k in degrees or (1,)]
+
+
+def _atoms(expression: Expression) -> Counter[Expression]:
+    if expression.kind == "*" and all(operand.columns for operand in expression.operands):
+        return _atoms(expression.operands[0]) + _atoms(expression.operands[1])
+    if expression.kind == "**" and expression.operands[1].kind == "number":
+        base, exponent = _atoms(expression.operands[0]), float(expression.operands[1].value)
+        if exponent.is_integer() and 1 <= exponent * max(base.values()) <= 64:
+            return _raised(base, int(exponent))
+    return Counter({expression: 1})
+
+
+def _raised(atoms: Counter[Expression], exponent: int) -> Counter[Expression]:
+    return Counter({atom: count * exponent for atom, count in atoms.items()})

@@ -1,0 +1,98 @@
+"""The mergeable summary of some rows, and the cross-products of raw columns that it holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from math import prod
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.rows import Rows
+from leastwise.design.structure import Group
+from leastwise.errors import LeastwiseError
+from leastwise.numerics.doubledouble import DD, Array, Real, rounded, zeros
+from leastwise.numerics.sums import Tally, cross_product
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Weighted cross-products. The eliminated factor's own block is diagonal, and is held as a vector."""
+
+    raw: Real
+    by_level: Real | None = None  # Levels by raw columns. Its column for the constant is each level's weight.
+
+    def __add__(self, other: Gram) -> Gram:
+        return Gram(self.raw + other.raw, None if self.by_level is None else self.by_level + other.by_level)
+
+    @property
+    def precise(self) -> bool:
+        return isinstance(self.raw, DD)
+
+
+@dataclass(frozen=True)
+class Moments:
+    products: Real  # Of the features.
+    tallies: dict[Group, Tally]
+
+    @staticmethod
+    def of(rows: Rows, weights: Array | None) -> Moments:
+        features, one = rows.features, rows.design.structure.one
+
+        def series(i: int, j: int) -> Real:
+            if weights is None:
+                return features[i] if j == one else features[i] * features[j]
+            return features[i] * weights if j == one else features[i] * weights * features[j]
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            tallies = {
+                group: Tally.of(rows.cell(group), [series(*pair) for pair in pairs], prod(rows.design.cells(group)))
+                for group, pairs in rows.design.structure.tallies.items()
+            }
+            return Moments(cross_product(features, weights), tallies)
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(
+            self.products + other.products, {g: tally + other.tallies[g] for g, tally in self.tallies.items()}
+        )
+
+    def level_weights(self, factor: int) -> Array:
+        return np.asarray(rounded(self.tallies[factor,].totals())[0])
+
+    def gram(self, design: Design) -> Gram:
+        squares = rounded(self.products).diagonal()
+        if not ((squares < 1e280) & ((squares > 1e-280) | (squares == 0))).all():
+            raise LeastwiseError(
+                "A term's values are too large or too small to square. Rescale its columns to nearer 1."
+            )
+        if not self.tallies:
+            return Gram(self.products)
+        totals = {group: tally.totals() for group, tally in self.tallies.items()}
+        raw = zeros((design.raw_size, design.raw_size), self.products)
+        for (a, rows), (b, columns) in combinations_with_replacement(design.groups.items(), 2):
+            raw[rows, columns] = block = _block(design, totals, a, b) if b else self.products
+            raw[columns, rows] = block.T
+        if design.eliminated is None:
+            return Gram(raw)
+        by_level = zeros((*design.cells((design.eliminated,)), design.raw_size), raw)
+        for group, columns in design.groups.items():
+            by_level[:, columns] = _block(design, totals, (design.eliminated,), group)
+        return Gram(raw, by_level)
+
+
+def _block(design: Design, totals: dict[Group, Real], a: Group, b: Group) -> Real:
+    """The cross-products of two groups' raw columns, from the sums within the cells of both together."""
+    structure, union = design.structure, tuple(sorted({*a, *b}))
+    pairs, sizes = structure.tallies[union], design.cells(union)
+    series = np.array([[pairs[min(i, j), max(i, j)] for j in structure.groups[b]] for i in structure.groups[a]])
+    shape = (len(series), prod(design.cells(a)), len(series[0]), prod(design.cells(b)))
+    if not {*a} & {*b}:
+        axes = (0, *(2 + union.index(at) for at in a), 1, *(2 + union.index(at) for at in b))
+        table = totals[union][series].reshape(*series.shape, *sizes).transpose(*axes)
+        return table.reshape(shape[0] * shape[1], -1)
+    grid = dict(zip(union, np.indices(sizes).reshape(len(union), -1)))
+    row, column = (np.ravel_multi_index([grid[at] for at in group], design.cells(group)) for group in (a, b))
+    block = zeros(shape, totals[union])
+    block[:, row, :, column] = totals[union][series].transpose(2, 0, 1)
+    return block.reshape(shape[0] * shape[1], -1)

@@ -1,0 +1,126 @@
+"""A block's usable rows as features and codes, and products with their raw columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.expressions import evaluate
+from leastwise.design.structure import Group
+from leastwise.formula import Expression
+from leastwise.numerics.doubledouble import DD, Array, Real
+from leastwise.numerics.sums import Tally
+from leastwise.sources import Block
+
+
+@dataclass
+class Rows:
+    design: Design
+    features: Real  # A row for each feature.
+    codes: list[Array]  # One array for each factor.
+    weights: Array | None
+    block: Block
+    kept: Array | None  # Which rows of the block these are; None for all.
+    constant: bool = True  # False for derivatives, whose constant is zero.
+
+    @property
+    def size(self) -> int:
+        return int(self.features.shape[1])
+
+    @property
+    def positions(self) -> Array:
+        return self.block.positions(np.arange(self.size) if self.kept is None else self.kept)
+
+    @property
+    def outcome(self) -> Array:
+        """Less its centre."""
+        return np.asarray(self.floats[self.design.structure.outcome])
+
+    @property
+    def floats(self) -> Array:
+        return np.asarray(self.features.hi if isinstance(self.features, DD) else self.features)
+
+    def own(self, column: Array) -> Array:
+        """These rows of one of the block's columns."""
+        return column if self.kept is None else column[self.kept]
+
+    def values(self, name: str) -> Array:
+        return self.own(self.block.numbers[name]).astype(float, copy=False)
+
+    def evaluated(self, expression: Expression) -> Array:
+        return np.asarray(
+            evaluate(expression, {name: self.values(name) for name in expression.columns}, self.design.learned)
+        )
+
+    def as_block(self) -> Block:
+        """A copy of these rows as the source gave them."""
+        return self.block.take(np.arange(self.size) if self.kept is None else self.kept)
+
+    def take(self, which: Array) -> Rows:
+        features = self.features[:, which] if isinstance(self.features, DD) else self.features.take(which, axis=1)
+        weights = None if self.weights is None else self.weights[which]
+        kept = which if self.kept is None else self.kept[which]
+        return Rows(self.design, features, [codes[which] for codes in self.codes], weights, self.block, kept)
+
+    def split(self, keys: Array) -> Iterator[tuple[int, Rows]]:
+        """The rows that have each key."""
+        rows, ends = self.take(keys.astype(np.uint16).argsort(kind="stable")), np.bincount(keys).cumsum().tolist()
+        assert rows.kept is not None
+        for key, (start, end) in enumerate(pairwise([0, *ends])):
+            if end > start:
+                span = slice(start, end)
+                codes, weights = [c[span] for c in rows.codes], None if rows.weights is None else rows.weights[span]
+                yield key, Rows(self.design, rows.features[:, span], codes, weights, self.block, rows.kept[span])
+
+    def at_level(self, factor: int, level: int) -> Rows:
+        codes = [np.full(self.size, level) if at == factor else codes for at, codes in enumerate(self.codes)]
+        return replace(self, codes=codes)
+
+    def cell(self, group: Group) -> Array:
+        cell = self.codes[group[0]]
+        for at in group[1:]:
+            cell = cell * len(self.design.factors[at].levels) + self.codes[at]
+        return cell
+
+    def times(self, weights: Array, by_level: Array | None = None) -> Array:
+        """A row of the result for each column of `weights` (on raw columns) and `by_level` (on the eliminated factor)."""
+        design, features = self.design, self.floats
+        result: Array = weights[: len(features)].T @ features
+        for group, span in design.groups.items():
+            if group:
+                cell, used = self.cell(group), design.structure.groups[group]
+                for feature, table in zip(used, weights[span].reshape(len(used), -1, weights.shape[1])):
+                    picked = table.T.take(cell, axis=1)
+                    result += (
+                        picked if feature == design.structure.one and self.constant else picked * features[feature]
+                    )
+        if by_level is not None and design.eliminated is not None and self.constant:
+            result += by_level.T.take(self.codes[design.eliminated], axis=1)
+        return result
+
+    def sums(self, values: Array, keys: Array | None = None, size: int = 1, levels: bool = True) -> dict[Group, Tally]:
+        """Each raw column times `values`, summed by `keys`. `raw_sums` lays the merged result out."""
+        design, features, tallies = self.design, self.floats, {}
+        for group, used in design.structure.groups.items():
+            if not group and keys is None:
+                tallies[group] = Tally(1, (features @ values)[:, None])
+            elif levels or group != (design.eliminated,):
+                cells = prod(design.cells(group))
+                key = self.cell(group) if keys is None else keys * cells + self.cell(group) if group else keys
+                tallies[group] = Tally.of(key, [features[feature] * values for feature in used], size * cells)
+        return tallies
+
+
+def raw_sums(design: Design, tallies: Mapping[Group, Tally]) -> tuple[Array, Array | None]:
+    """Keys by raw columns, and keys by levels of the eliminated factor."""
+    size = tallies[()].size
+    tables = {
+        group: tally.totals().reshape(-1, size, prod(design.cells(group))).transpose(1, 0, 2).reshape(size, -1)
+        for group, tally in tallies.items()
+    }
+    return np.hstack([tables[group] for group in design.groups]), tables.get((design.eliminated,))  # type: ignore[arg-type]

@@ -1,0 +1,82 @@
+"""Estimated quantities, held in a form from which any covariance gives their errors."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.numerics.doubledouble import Array
+
+
+def sparse() -> Any:
+    """`scipy.sparse`, whose import only models with an eliminated factor should pay for."""
+    import scipy.sparse
+
+    return scipy.sparse
+
+
+def indicators(codes: Array, size: int, values: Array | None = None) -> Any:
+    """A sparse matrix with one entry in each row."""
+    entries = np.ones(len(codes)) if values is None else values
+    return sparse().csr_array((entries, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A quantity's error is `loading` times the errors along the solution's orthonormal directions, plus
+    `levels` times the errors in the eliminated factor's level means."""
+
+    value: Array
+    loading: Array
+    drift: Array  # Its change along each direction that the data cannot see, in units of rounding.
+    levels: Any = None
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    @property
+    def estimable(self) -> Array:
+        return np.asarray((np.abs(self.drift) <= 1).all(axis=1))
+
+    @property
+    def known(self) -> Array:
+        """The values, with NaN for what cannot be estimated."""
+        return np.where(self.estimable, self.value, np.nan)
+
+    def __getitem__(self, which: Any) -> Estimates:
+        levels = None if self.levels is None else self.levels[which]
+        return Estimates(self.value[which], self.loading[which], self.drift[which], levels)
+
+    def _paired(self, other: Estimates, operation: Callable[[Any, Any], Any]) -> Estimates:
+        pairs = ((self.value, other.value), (self.loading, other.loading), (self.drift, other.drift))
+        value, loading, drift = (operation(a, b) for a, b in pairs)
+        return Estimates(value, loading, drift, None if self.levels is None else operation(self.levels, other.levels))
+
+    def __add__(self, other: Estimates) -> Estimates:
+        return self._paired(other, operator.add)
+
+    def __sub__(self, other: Estimates) -> Estimates:
+        return self._paired(other, operator.sub)
+
+    def combined(self, weights: Array) -> Estimates:
+        """One linear combination for each row of `weights`."""
+        levels = None if self.levels is None else sparse().csr_array(weights) @ self.levels
+        scale = np.abs(weights).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
+        return Estimates(weights @ self.value, weights @ self.loading, (weights / scale) @ self.drift, levels)
+
+    def through(self, value: Array, slope: Array) -> Estimates:
+        """A function of each quantity, given its value and slope there."""
+        levels = None if self.levels is None else sparse().diags_array(slope) @ self.levels
+        return Estimates(value, self.loading * slope[:, None], self.drift, levels)
+
+    @staticmethod
+    def stacked(parts: Sequence[Estimates]) -> Estimates:
+        levels = None if parts[0].levels is None else sparse().vstack([part.levels for part in parts], format="csr")
+        value, loading, drift = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("value", "loading", "drift")
+        )
+        return Estimates(value, loading, drift, levels)

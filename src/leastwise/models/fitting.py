@@ -1,0 +1,96 @@
+"""From a formula, a table and options to a `Fit` and the frame of its rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.encoder import Mask
+from leastwise.design.frame import ModelFrame, predictor_needs, read_formula, select_for
+from leastwise.design.learn import learn
+from leastwise.errors import LeastwiseError, require_choice
+from leastwise.formula import COMPARISONS, Formula, coefficient_position
+from leastwise.models.bayes import fit_bayes
+from leastwise.models.fit import Fit, Options
+from leastwise.models.logit import code_outcome, fit_logit
+from leastwise.models.ols import fit_ols
+from leastwise.models.sandwich import COVARIANCES
+from leastwise.numerics.doubledouble import Array
+from leastwise.sources import Need, Source, Table
+
+
+def fit_table(model: str, text: str, table: Table, options: Options, exclude: Any = None) -> tuple[Fit, ModelFrame]:
+    _require_valid(options)
+    formula = read_formula(text, table, [name for name in (options.weights, options.cluster) if name])
+    mask = Mask(options.weights, labels=(options.cluster,) if options.cluster else ())
+    source = select_for(formula, table, needs_of(model, formula, mask))
+    if exclude is not None:
+        single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
+        rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
+        mask = replace(mask, excluded=source.positions_of(rows))
+    return fit_source(model, formula, source, mask, options)
+
+
+def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
+    outcome = formula.outcome
+    if model == "logit" and outcome.expression.kind not in ("column", *COMPARISONS):
+        raise LeastwiseError(
+            f"The outcome {outcome.label} must be a column with two values, or a comparison such as I(y > 0)."
+        )
+    labelled = model == "logit" and outcome.expression.kind == "column"
+    return [
+        *(Need(name, "labels" if labelled else "number") for name in outcome.columns),
+        *predictor_needs(formula),
+        *(Need(name, "number") for name in [mask.weights] if name),
+        *(Need(name, "labels") for name in mask.labels),
+    ]
+
+
+def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
+    if model == "logit":
+        outcome, event = _binary_outcome(formula, source, options.event)
+        learned = learn(source, formula, mask, outcome, centre_outcome=False)
+        return fit_logit(learned, replace(options, event=event)), learned.frame
+    learned = learn(source, formula, mask, eliminate=model != "bayes")
+    fit = fit_ols(learned, options)
+    if model == "bayes":
+        names = fit.design.names
+        priors = {names[coefficient_position(name, names)]: prior for name, prior in options.priors.items()}
+        fit = fit_bayes(fit, learned.frame, replace(options, priors=priors))
+    return fit, learned.frame
+
+
+def _binary_outcome(formula: Formula, source: Source, event: str | None) -> tuple[bool | Array, str]:
+    expression = formula.outcome.expression
+    if expression.kind != "column":
+        if event not in (None, "True", "1"):
+            raise LeastwiseError(
+                f"The event is that {expression} holds. Drop event=, and reverse the comparison if need be."
+            )
+        return True, "True"
+    name = str(expression.value)
+    levels = source.levels[name].levels
+    if not levels or not source.size:
+        raise LeastwiseError(f"No rows are left to fit: {name} has no values. Check that column.")
+    present = np.ones(len(levels), bool)
+    if source.levels[name].declared:
+        size = len(levels) + 1
+        present = source.reduce(lambda block: np.bincount(block.codes[name] + 1, minlength=size), 1)[1:] > 0
+    return code_outcome(name, levels, present, event)
+
+
+def _require_valid(options: Options) -> None:
+    for option, name in (("weights", options.weights), ("cluster", options.cluster)):
+        if name is not None and not (isinstance(name, str) and name):
+            raise LeastwiseError(
+                f"{option} takes the name of one column, not a {type(name).__name__}. Add it to the data."
+            )
+    require_choice("cov", options.cov, COVARIANCES)
+    if options.cluster and options.cov != "classical":
+        raise LeastwiseError(f"cluster and cov={options.cov!r} each choose the standard errors. Give one of them.")
+    if options.lags is not None:
+        if options.cov != "HAC":
+            raise LeastwiseError('lags belongs to Newey-West standard errors. Add cov="HAC", or drop lags.')
+        if isinstance(options.lags, bool) or not isinstance(options.lags, int | np.integer) or options.lags < 0:
+            raise LeastwiseError(f"lags must be a whole number, 0 or more, not {options.lags!r}.")

@@ -1,0 +1,127 @@
+"""A solved model as linear maps: from any row or sum of rows to its estimate, error and estimability."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.rows import Rows
+from leastwise.models.estimates import Estimates, indicators, sparse
+from leastwise.numerics.doubledouble import Array, Real, rounded
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The columns of `working` and `by_level` are: the coefficients; `rank` directions that are orthonormal
+    under the fitted weights; and a direction for each aliased column, along which no fitted value moves."""
+
+    design: Design
+    working: Real
+    kept: Array  # Whether each working column is not aliased.
+    by_level: Array | None = None
+    level_variance: Array | None = None  # One over each level's weight; zero for the reference and for no weight.
+
+    @property
+    def rank(self) -> int:
+        return int(self.kept.sum())
+
+    @property
+    def total_rank(self) -> int:
+        return self.rank + (0 if self.level_variance is None else int(np.count_nonzero(self.level_variance)))
+
+    @property
+    def directions(self) -> slice:
+        return slice(1, 1 + self.rank)
+
+    @cached_property
+    def raw(self) -> Array:
+        return self.design.to_raw(rounded(self.working))
+
+    def project(self, rows: Rows, columns: Any = slice(None)) -> Array:
+        return rows.times(self.raw[:, columns], None if self.by_level is None else self.by_level[:, columns])
+
+    def predictor(self, rows: Rows) -> Array:
+        """The linear predictor, less the outcome's centre."""
+        return np.asarray(self.project(rows, slice(1))[0])
+
+    def spread(self, rows: Rows, loading: Array) -> Array:
+        """Each row's leverage at weight 1, from its projection on the directions."""
+        total: Array = np.einsum("ij,ij->j", loading, loading)
+        if self.level_variance is not None:
+            total += self.level_variance.take(rows.codes[self.design.eliminated or 0])
+        return total
+
+    def at_rows(self, rows: Rows) -> Estimates:
+        levels = (
+            None if self.by_level is None else indicators(rows.codes[self.design.eliminated or 0], len(self.by_level))
+        )
+        return self._estimates(self.project(rows).T, 1.0, levels)
+
+    def at_sums(self, raw: Array, levels: Any) -> Estimates:
+        """The estimates of weighted sums of rows, given as their sums of raw columns and of level indicators."""
+        table, levels = raw @ self.raw, None if self.by_level is None else sparse().csr_array(levels)
+        return self._estimates(
+            table if levels is None else table + levels @ self.by_level, raw[:, self.design.structure.one], levels
+        )
+
+    def _estimates(self, table: Array, count: Any, levels: Any) -> Estimates:
+        value = table[:, 0] + count * self.design.outcome_centre
+        return Estimates(value, table[:, self.directions], table[:, self.directions.stop :], levels)
+
+    def point(self, theta: Real, levels: Array | None) -> Solution:
+        """The same directions at other coefficients."""
+        working, by_level = self.working.copy(), None if self.by_level is None else self.by_level.copy()
+        working[:, 0] = theta
+        if by_level is not None:
+            by_level[:, 0] = levels
+        return replace(self, working=working, by_level=by_level)
+
+    def moved(self, along: Array) -> Solution:
+        """The coefficients moved by `along` on the directions."""
+        levels = None if self.by_level is None else self.by_level[:, 0] + self.by_level[:, self.directions] @ along
+        return self.point(self.working[:, 0] + rounded(self.working)[:, self.directions] @ along, levels)
+
+    def as_step_from(self, start: Solution, length: float = 1.0) -> Solution:
+        """Take these coefficients as a step of the given length from those of `start`."""
+        levels = None
+        if self.by_level is not None:
+            levels = self.by_level[:, 0] * length + (0 if start.by_level is None else start.by_level[:, 0])
+        return self.point(rounded(self.working)[:, 0] * length + rounded(start.working)[:, 0], levels)
+
+    @cached_property
+    def uncentred(self) -> Array:
+        """`working` in the user's columns, above `by_level`, with the aliased coefficients held at zero."""
+        design, shifted = self.design, self.working.copy()
+        shifted[:, 0] += design.outcome_centre * design.constant
+        table: Array = rounded(design.uncentring @ shifted)
+        if self.by_level is not None:
+            table = np.vstack([table, self.by_level])
+        aliased, stop = np.flatnonzero(~self.kept), self.directions.stop
+        if table[aliased, :stop].any():
+            null = table[:, stop:] / np.abs(table[aliased, stop:]).max(axis=0)
+            table[:, :stop] -= null @ np.linalg.solve(null[aliased], table[aliased, :stop])
+            table[aliased, :stop] = 0
+        return table
+
+    def dense_coefficients(self) -> Estimates:
+        """The coefficients of `design.columns`."""
+        table, size = self.uncentred[: len(self.kept)], len(self.kept)
+        levels = None if self.by_level is None else sparse().csr_array((size, len(self.by_level)))
+        return Estimates(table[:, 0], table[:, self.directions], np.where(self.kept, 0, 1e200)[:, None], levels)
+
+    def coefficients(self) -> Estimates:
+        """All the coefficients, in the order of `design.names`."""
+        design, dense = self.design, self.dense_coefficients()
+        if self.by_level is None:
+            return dense
+        count, place, means = len(self.by_level), design.level_place, design.levels_are_means
+        codes = np.delete(np.arange(count), [] if means else design.factors[design.eliminated or 0].reference)
+        table = self.uncentred[len(dense) + codes, : self.directions.stop]
+        if means:
+            table += self.uncentred[place, : self.directions.stop]
+        levels = Estimates(table[:, 0], table[:, 1:], np.zeros((len(codes), 1)), indicators(codes, count))
+        return Estimates.stacked([dense[:place], levels, dense[place + means :]])

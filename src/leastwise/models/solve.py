@@ -1,0 +1,164 @@
+"""Weighted least squares from cross-products, with an estimate of the digits that floats have lost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.moments import Gram
+from leastwise.design.structure import lowered
+from leastwise.models.solution import Solution
+from leastwise.numerics.doubledouble import Array, Real, rounded, side_by_side, zeros
+from leastwise.numerics.elimination import Elimination, eliminate_fast, eliminate_precise
+from leastwise.sources.columns import FLOAT_ROUNDING
+
+SUM_ROUNDING = 2e-15  # A generous figure for the relative error in a sum of products.
+
+
+@dataclass(frozen=True)
+class Solved:
+    solution: Solution
+    matrix: Array  # Working columns, the constant and the outcome, with the eliminated factor taken out.
+    norms: Array  # Of the same, as far as rounding in `matrix` goes: before the factor was taken out.
+    coordinates: Array  # The outcome's, along the directions.
+    rss: Real
+    exact: bool  # Whether the residuals are no more than the rounding of the data.
+    spans_constant: bool
+    inflation: float  # By how much the cross-products' rounding is magnified.
+
+    def coefficient_errors(self, rows: int) -> Array:
+        """An estimate of the rounding error in each of the user's coefficients, for a solution in floats."""
+        solution, size = self.solution, len(self.solution.kept)
+        weights = np.append(solution.working[:, 0], [0, 1])
+        # Rounding is partly in proportion to each sum, and partly random, which averages out over many rows.
+        systematic = np.square(self.matrix[:size] * weights).sum(axis=1)
+        random = np.square(self.norms[:size]) * self.cancelled * min(1, 1000 / rows)
+        response = solution.uncentred[:size, solution.directions] @ solution.working[:, solution.directions].T
+        uncentring = np.abs(solution.design.uncentring) @ np.abs(weights[:size])
+        return np.asarray(SUM_ROUNDING * (np.sqrt(np.square(response) @ (systematic + random)) + uncentring / 8))
+
+    @property
+    def cancelled(self) -> float:
+        """The size of the sums of squares that cancel to leave `rss`."""
+        return float(np.square(self.norms * np.append(rounded(self.solution.working)[:, 0], [0, 1])).sum())
+
+
+def solve(gram: Gram, design: Design) -> Solved | None:
+    """None if floats cannot tell which columns are aliased. In double-double there is always an answer."""
+    one, size = design.structure.one, len(design.columns)
+    targets = [one, design.structure.outcome]
+
+    def working(raw: Real, absolute: bool = False) -> Real:
+        return side_by_side([design.to_working(raw, absolute).T, raw[targets].T])
+
+    within, means, weights = _within_levels(gram, design)
+    matrix, squares = working(working(within)), rounded(gram.raw).diagonal().copy()
+    noise = np.sqrt(working(np.square(_raw_noise(design, squares))[:, None], absolute=True)[0])
+    total_weight, sizes = squares[one], np.sqrt(working(squares[:, None], absolute=True)[0])
+    if weights is not None:
+        squares[one] = rounded(within)[one, one]
+    norms = sizes if weights is None else np.sqrt(working(squares[:, None], absolute=True)[0])
+    found, order = _eliminate(matrix, design, noise, gram.precise)
+    if found is None:
+        return None
+    back = np.argsort(order)
+    root, leftovers, kept = found.root[back], found.leftovers[back], found.kept[back[:size]]
+    remainders, limits = rounded(found.remainders), np.square(rounded(leftovers).T * noise).sum(axis=1)
+    if not gram.precise:
+        near_constant = not design.structure.has_constant and remainders[0] < 1e-8 * total_weight
+        if near_constant or (np.square(root.T * noise).sum(axis=1) > 0.25).any():
+            return None
+        if weights is not None and sizes[:size][~kept].any():
+            return None
+    # Scaled so that a row has moved along an aliased direction when its product with it passes 1.
+    null = rounded(leftovers)[:, :-2]
+    slack = (1e-7 * sizes @ np.abs(null) + 30 * np.sqrt(limits[:-2])) / np.sqrt(total_weight) + 1e-100
+    null = np.where(np.abs(null) * sizes[:, None] >= 1e-20 * slack * (sizes[:, None] > 0), null, 0) / slack
+    columns = side_by_side([-leftovers[:size, -1:], root[:size], null[:size]])
+    by_level = variance = None
+    if means is not None and weights is not None:
+        raw = design.to_raw(columns)
+        raw[targets[1], 0] = -1
+        by_level = -rounded(means @ raw)
+        variance = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
+    return Solved(
+        Solution(design, columns, kept, by_level, variance),
+        rounded(matrix),
+        norms,
+        rounded(found.coordinates)[:, 1],
+        found.remainders[1],
+        exact=bool(remainders[1] <= limits[-1]),
+        spans_constant=design.structure.has_constant or bool(remainders[0] <= limits[-2]),
+        inflation=float(np.square(rounded(root).T * norms).sum(axis=1).max(initial=1)),
+    )
+
+
+def _within_levels(gram: Gram, design: Design) -> tuple[Real, Real | None, Array | None]:
+    """The cross-products less the eliminated factor's part; and the means and weight of each level but the reference."""
+    if gram.by_level is None:
+        return gram.raw, None, None
+    one, reference = design.structure.one, design.factors[design.eliminated or 0].reference
+    totals = gram.by_level[:, one, None]
+    means = gram.by_level / (totals + 1.0 * (rounded(totals) == 0))
+    within = gram.raw - gram.by_level.T @ means
+    # Nothing is left of the constant within levels. Saying so exactly keeps the intercept accurate.
+    within[one] = within[:, one] = zeros((design.raw_size,), within)
+    within = within + gram.by_level[reference, :, None] * means[reference]
+    weights = rounded(totals)[:, 0].copy()
+    means[reference] = weights[reference] = 0.0
+    return within, means, weights
+
+
+def _raw_noise(design: Design, squares: Array) -> Array:
+    """The norm of the rounding error that each raw column inherits from the stored data."""
+    structure, count = design.structure, len(design.structure.features)
+    typical = np.sqrt(squares[:count] / squares[structure.one]).tolist()
+    relative, absolute, hidden = np.full(count, FLOAT_ROUNDING), np.zeros(count), design.roundings.tolist()
+    for at, monomial in enumerate(structure.features):
+        for atom, power in monomial:
+            if column := design.numbers.get(str(structure.atoms[atom].value)):
+                relative[at] = max(relative[at], power * column.rounding)
+            rest = lowered(monomial, atom)
+            size = typical[structure.feature_at[rest]] if rest in structure.feature_at else 0.0
+            absolute[at] += power * hidden[atom] * size
+    noise = np.sqrt(squares)
+    for group, span in design.groups.items():
+        used = structure.groups[group]
+        norms = noise[span].reshape(len(used), -1)
+        norms[:] = relative[used, None] * norms + absolute[used, None] * norms[used.index(structure.one)]
+    return noise
+
+
+def _eliminate(matrix: Real, design: Design, noise: Array, precise: bool) -> tuple[Elimination | None, Array]:
+    size = len(design.columns)
+    order = np.append(design.order, [size, size + 1])
+    if not precise:
+        return eliminate_fast(matrix[order[:, None], order], size), order
+    found = eliminate_precise(matrix[order[:, None], order], size, noise[order])
+    better = np.append(_factors_first(matrix, design, noise, design.order[~found.kept]), [size, size + 1])
+    if (better != order).any():
+        return eliminate_precise(matrix[better[:, None], better], size, noise[better]), better
+    return found, order
+
+
+def _factors_first(matrix: Real, design: Design, noise: Array, aliased: Array) -> Array:
+    """The order with each factor moved ahead of any column that is constant within its levels.
+
+    Otherwise that column would get a coefficient and a p-value, and one of the factor's levels would be aliased.
+    """
+    order, columns = design.order.tolist(), design.columns
+    sizes = {(factor.variable,): len(factor.levels) for factor in design.factors}
+    for term in sorted(sizes.keys() & {columns[at].term for at in aliased}, key=lambda term: (sizes[term], str(term))):
+        own = [at for at in order if columns[at].term == term or design.constant[at]]
+        before = [
+            at for at in order[: order.index(own[-1])] if at not in own and sizes.get(columns[at].term, 0) < sizes[term]
+        ]
+        both = np.array(own + before)
+        found = eliminate_precise(matrix[both[:, None], both], len(own), noise[both])
+        limits = np.square(found.leftovers.hi.T * noise[both]).sum(axis=1)[(~found.kept).sum() :]
+        if constant := [at for at, left, limit in zip(before, found.remainders.hi, limits) if left <= limit]:
+            head = order[: order.index(constant[0])]
+            order = list(dict.fromkeys([*head, *own, *order]))
+    return np.array(order, np.intp)

@@ -1,0 +1,55 @@
+"""Smaller models as constraints on a larger one, so that none needs a design of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leastwise.design.moments import Gram
+from leastwise.models.estimates import Estimates
+from leastwise.models.solution import Solution
+from leastwise.models.solve import solve
+from leastwise.numerics.doubledouble import Array, rounded, widen
+
+
+def estimable_part(solution: Solution, hypotheses: Array) -> Array:
+    """The combinations of `hypotheses` (rows of weights on the user's columns) that aliasing leaves testable.
+
+    Dropping a column that an aliased one can replace changes nothing, and so costs no degree of freedom.
+    """
+    table = solution.uncentred[: len(solution.kept)]
+    null = table[:, solution.directions.stop :]
+    if not null.size or not len(hypotheses):
+        return hypotheses
+    # Gaussian elimination, with what cancels to rounding taken as zero. The columns' scales then play no part.
+    scale = np.abs(solution.design.uncentring) @ np.abs(rounded(solution.working)[:, solution.directions.stop :])
+    null = np.where(np.abs(null) > 1e-6 * scale, null, 0)
+    rows, drift, sizes = hypotheses.astype(float), hypotheses @ null, np.abs(hypotheses) @ np.abs(null)
+    free = np.ones(len(rows), bool)
+    for at in range(null.shape[1]):
+        moving = free & (np.abs(drift[:, at]) > 1e-7 * sizes[:, at])
+        if moving.any():
+            pivot = int(np.flatnonzero(moving)[-1])
+            moving[pivot] = free[pivot] = False
+            ratio = (drift[moving, at] / drift[pivot, at])[:, None]
+            rows[moving] -= ratio * rows[pivot]
+            drift[moving] -= ratio * drift[pivot]
+            sizes[moving] += np.abs(ratio) * sizes[pivot]
+    return np.asarray(rows[free])
+
+
+def dropping(solution: Solution, columns: Sequence[int]) -> Array:
+    """The testable hypotheses that leave these columns out."""
+    return estimable_part(solution, np.eye(len(solution.kept))[list(columns)])
+
+
+def tested(solution: Solution, hypotheses: Array) -> Estimates:
+    """The estimates of hypotheses that are known to be testable."""
+    estimates = solution.dense_coefficients().combined(hypotheses)
+    return Estimates(estimates.value, estimates.loading, np.zeros((len(hypotheses), 1)), estimates.levels)
+
+
+def without_levels(gram: Gram, solution: Solution) -> tuple[Solution, float]:
+    """The least-squares solution and residual sum of squares with the eliminated factor left out."""
+    solved = solve(Gram(gram.raw), solution.design) or solve(Gram(widen(gram.raw)), solution.design)
+    assert solved is not None
+    return solved.solution, float(rounded(solved.rss))
