@@ -1,0 +1,1 @@
+"""Influence, collinearity, and findings on a model's assumptions."""

@@ -1,0 +1,75 @@
+"""The verdict on one assumption, and the collection of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from html import escape
+from typing import Literal
+
+from leastwise.errors import printable, suggestion
+
+Verdict = Literal["matters", "minor", "unknown", "fine"]
+_ORDER = ("matters", "minor", "unknown", "fine")
+
+# A departure `matters` only past both of its bars: this evidence, and its check's own bar on the consequence.
+STRONG, SOME = 0.003, 0.02
+FEW_ROWS = 20  # Residual degrees of freedom below which seeing nothing says little.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`fix` is a formula or an option to paste, or else advice. `variables` are the columns concerned."""
+
+    name: str
+    verdict: Verdict
+    message: str
+    fix: str | None = None
+    variables: tuple[str, ...] = ()
+
+    @property
+    def advice(self) -> str:
+        return self.message + (f" Fix: {self.fix}" if self.fix else "")
+
+    def __str__(self) -> str:
+        return printable(f"{self.name} ({self.verdict}): {self.advice}")
+
+
+def nothing_seen(name: str, df: int, message: str) -> Finding:
+    if df < FEW_ROWS:
+        return Finding(name, "unknown", "No problem shows, but there are too few rows to tell.")
+    return Finding(name, "fine", message)
+
+
+def p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+
+
+class Findings:
+    """Look a finding up by name, or iterate over them worst first."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self._by_name = {found.name: found for found in sorted(findings, key=lambda found: _ORDER.index(found.verdict))}
+
+    def __getitem__(self, name: str) -> Finding:
+        if name not in self._by_name:
+            raise KeyError(f"There is no check {name!r}. {suggestion(str(name), self._by_name, 'checks')}")
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def having(self, verdict: Verdict) -> list[Finding]:
+        return [found for found in self if found.verdict == verdict]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self))
+
+    def _repr_html_(self) -> str:
+        rows = ((found.name, found.verdict, found.message, found.fix or "") for found in self)
+        cells = ("".join(f'<td style="text-align:left">{escape(text)}</td>' for text in row) for row in rows)
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(f"<tr>{row}</tr>" for row in cells)}</table>'

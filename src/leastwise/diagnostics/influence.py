@@ -1,0 +1,31 @@
+"""How far each row is from the fit and from the other rows, and how much the fit owes to it."""
+
+import numpy as np
+
+from leastwise.design.rows import Rows
+from leastwise.models.covariance import Columns
+from leastwise.models.fit import FULL_LEVERAGE, Fit, Observed, observe
+from leastwise.numerics.doubledouble import Array
+
+
+def pearson(seen: Observed) -> Array:
+    """Residuals scaled to have the model's dispersion as their variance."""
+    return seen.residual if seen.weight is None else seen.score / np.sqrt(seen.weight)
+
+
+def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
+    """As R defines them. A row of leverage 1 has no residual to scale, and gets NaN."""
+    leverage = np.minimum(seen.leverage, 1)
+    with np.errstate(all="ignore"):
+        squares = np.square(pearson(seen)) / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        if fit.model == "logit":
+            deviance = fit.family.deviance(rows.outcome, seen.predictor) * (1 if rows.weights is None else rows.weights)
+            external = deviance + leverage * squares
+        else:
+            external = squares * (fit.df_resid - 1 or np.nan) / np.maximum(fit.dispersion * fit.df_resid - squares, 0)
+        cooks = squares * leverage / ((1 - leverage) * (fit.solution.total_rank * fit.dispersion or np.nan))
+    return {"leverage": leverage, "studentized": np.copysign(np.sqrt(external), seen.residual), "cooks": cooks}
+
+
+def influence(fit: Fit, rows: Rows) -> Columns:
+    return measure(fit, rows, observe(rows, fit.solution, fit.family, leverages=True))

@@ -1,0 +1,150 @@
+"""Test whether a sample's residuals follow some pattern that the model leaves out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.design.expressions import monomials
+from leastwise.diagnostics.influence import pearson
+from leastwise.diagnostics.sample import Sample
+from leastwise.formula import Expression, spell, written
+from leastwise.models.covariance import joint_p
+from leastwise.numerics.doubledouble import Array
+
+MAX_GROUPS = 12  # A factor with more levels is not searched for patterns.
+
+
+@dataclass(frozen=True)
+class Base:
+    """A numeric predictor in the form that the model is a polynomial in: x for x + I(x^2), log(x) for log(x)."""
+
+    text: str
+    columns: tuple[str, ...]
+    degree: int
+    values: Array  # Standardised.
+    distinct: int
+
+
+@dataclass(frozen=True)
+class Pattern:
+    p: float
+    size: float  # Its root mean square in residual standard deviations; for a logistic fit, in units of 2 log odds.
+    share: float  # Of the residual variation.
+    residuals: Array  # With the pattern taken out.
+
+
+def orthonormal_rows(rows: Array, floor: float) -> Array:
+    """An orthonormal basis of the rows, without the directions whose sum of squares is below `floor`."""
+    sizes, axes = np.linalg.eigh(rows @ rows.T)
+    return np.asarray((axes[:, sizes > floor] / np.sqrt(sizes[sizes > floor])).T @ rows)
+
+
+def curves(values: Array, degree: int, flexible: bool) -> Array:
+    """The next two powers of standardised values, and if `flexible` some bends along their range."""
+    powers = [values**k for k in range(2, degree + 3)]
+    knots = np.quantile(values, np.linspace(0, 1, 8)[1:-1]) if flexible else []
+    return np.array([*powers, *(np.maximum(values - knot, 0) for knot in knots)])
+
+
+def standardised(values: Array) -> Array:
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def indicators_of(codes: Array) -> Array:
+    return np.asarray(1.0 * (codes == np.unique(codes)[1:, None]))
+
+
+class Residuals:
+    """A sample's Pearson residuals, and the space of the model's columns on the same rows."""
+
+    def __init__(self, sample: Sample, clusters: Array | None = None) -> None:
+        self.sample, self.clusters, seen = sample, clusters, sample.seen
+        self.size, self.binary = sample.rows.size, sample.fit.model == "logit"
+        self.roots = np.ones(self.size) if seen.weight is None else np.sqrt(seen.weight)
+        factor, self.leverage = sample.fit.design.eliminated, np.zeros(self.size)
+        self.levels = None if factor is None else np.unique(sample.rows.codes[factor], return_inverse=True)[1]
+        if self.levels is not None:
+            self.level_weights = np.bincount(self.levels, self.roots**2)
+            self.leverage += self.roots**2 / self.level_weights[self.levels]
+        self.basis = orthonormal_rows(
+            self._within_levels(seen.loading * self.roots), 1e-9 * self.size / sample.fit.nobs
+        )
+        self.leverage += np.square(self.basis).sum(axis=0)
+        self.df = self.size - round(self.leverage.sum())
+        self.values = self.beyond_model(pearson(seen)[None])[0]
+
+    def _within_levels(self, rows: Array) -> Array:
+        if self.levels is None:
+            return rows
+        means = np.array([np.bincount(self.levels, row * self.roots) for row in rows]) / self.level_weights
+        return np.asarray(rows - means[:, self.levels] * self.roots)
+
+    def beyond_model(self, rows: Array) -> Array:
+        rows = self._within_levels(rows)
+        return np.asarray(rows - (rows @ self.basis.T) @ self.basis)
+
+    @cached_property
+    def bases(self) -> list[Base]:
+        design, rows = self.sample.fit.design, self.sample.rows
+        texts, degrees = dict[Expression, str](), dict[Expression, int]()
+        for variable in design.formula.variables:
+            if variable not in design.structure.factor_at:
+                for atom, power in monomials(variable)[-1].items():
+                    atom, power = (atom.operands[0], int(atom.value)) if atom.kind == "poly" else (atom, power)
+                    degrees[atom] = max(power, degrees.get(atom, 0))
+                    if atom.kind == "column" or (atom == variable.expression and not variable.degree):
+                        texts[atom] = spell(str(atom.value)) if atom.kind == "column" else written(variable)
+        found = []
+        for atom, text in texts.items():
+            values = standardised(rows.evaluated(atom))
+            found.append(
+                Base(text, atom.columns, degrees[atom], values, len(np.unique(values[:: self.size // 1000 + 1])))
+            )
+        return found
+
+    @cached_property
+    def groups(self) -> dict[int, Array]:
+        """Indicators for each factor of few levels."""
+        factors = self.sample.fit.design.factors
+        few = [at for at, factor in enumerate(factors) if 1 < len(factor.levels) <= MAX_GROUPS]
+        return {at: indicators_of(self.sample.rows.codes[at]) for at in few}
+
+    def pattern(self, columns: Array) -> Pattern | None:
+        """The evidence for adding `columns`, or None if they add nothing or leave too few rows.
+
+        The p-value is the larger of the classical one and a jackknife one, so that neither unequal spread
+        nor a single wild row passes for a pattern.
+        """
+        columns = columns * self.roots
+        norms = np.linalg.norm(columns, axis=1, keepdims=True)
+        added = orthonormal_rows(self.beyond_model(columns / np.where(norms > 0, norms, 1)), 1e-9)
+        count, df = len(added), self.df - len(added)
+        if not count or df < 3:
+            return None
+        along = added @ self.values
+        explained, rest = float(along @ along), self.values - along @ added
+        variance = max(rest @ rest, 1e-20 * explained) / df
+        if self.binary:  # The score test, whose own robust form takes the residuals as they are.
+            scores, variance = added * self.values, 1.0 if self.sample.rows.weights is None else variance
+        else:
+            scores = added * (rest / np.maximum(1 - self.leverage - np.square(added).sum(axis=0), 1e-3))
+        if self.clusters is not None:
+            scores = np.array([np.bincount(self.clusters, row) for row in scores])
+            df = min(df, len(np.unique(self.clusters)) - count)
+        robust = float(along @ np.linalg.solve(scores @ scores.T + 1e-9 * variance * np.eye(count), along))
+        # Errors that run in streaks make smooth patterns by chance.
+        streak = max(lag_one(rest), 0) * max(lag_one(along @ added), 0)
+        chance = (1 + streak) / (1 - min(streak, 0.95)) if rest @ rest > 1e-3 * explained else 1
+        p = joint_p(min(explained / variance, robust) / chance, count, df) if df > 0 else 1.0
+        excess = max(explained / variance - count, 0) / (
+            4 * variance**-1 * self.roots @ self.roots if self.binary else self.size
+        )
+        return Pattern(p, math.sqrt(excess), explained / (explained + float(rest @ rest)), rest)
+
+
+def lag_one(values: Array) -> float:
+    return float(values[1:] @ values[:-1] / (values @ values or 1))

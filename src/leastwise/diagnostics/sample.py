@@ -1,0 +1,150 @@
+"""One pass that keeps what the checks and plots need: a bounded sample, the extreme rows, and neighbours' sums."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.design.encoder import Mask
+from leastwise.design.frame import ModelFrame, row_hash
+from leastwise.design.rows import Rows
+from leastwise.diagnostics.influence import measure, pearson
+from leastwise.errors import LeastwiseError
+from leastwise.formula import parse
+from leastwise.models.covariance import Columns
+from leastwise.models.fit import Fit, Observed, observe
+from leastwise.models.fitting import fit_source
+from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.runs import Run
+from leastwise.sources import Block
+
+SAMPLE_ROWS, EXTREME_ROWS = 20_000, 12
+_SAMPLE_CELLS, _MANY_LEVELS = 4_000_000, 1_000
+
+
+@dataclass(frozen=True)
+class _Lowest:
+    """The rows that are among the `count` lowest in any of their keys."""
+
+    count: int
+    keys: Array
+    positions: Array
+    block: Block
+
+    @staticmethod
+    def of(rows: Rows, keys: Array, count: int, candidates: Array | None = None) -> _Lowest:
+        chosen = _lowest(keys, count) if candidates is None else candidates[_lowest(keys[:, candidates], count)]
+        kept = chosen if rows.kept is None else rows.kept[chosen]
+        return _Lowest(count, keys[:, chosen], rows.block.positions(kept), rows.block.take(kept))
+
+    def __add__(self, later: _Lowest) -> _Lowest:
+        keys, block = np.hstack([self.keys, later.keys]), Block.stacked([self.block, later.block])
+        chosen = _lowest(keys, self.count)
+        return _Lowest(
+            self.count, keys[:, chosen], np.append(self.positions, later.positions)[chosen], block.take(chosen)
+        )
+
+
+def _lowest(keys: Array, count: int) -> Array:
+    if keys.shape[1] <= count:
+        return np.arange(keys.shape[1])
+    return np.unique(np.argpartition(keys, count, axis=1)[:, :count])
+
+
+class Neighbours(NamedTuple):
+    """Sums over consecutive fitted rows."""
+
+    products: float  # Of their residuals.
+    squared_products: float
+    hat: float  # Of the hat matrix's entries, which is the correlation that fitting alone brings about.
+    rises: float  # Of the outcome.
+    falls: float
+    squares: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of the fitted rows, in memory and in row order."""
+
+    fit: Fit
+    frame: ModelFrame
+    positions: Array
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.frame.encoder(self.frame.source.scan.pieces[0][0])
+
+    @cached_property
+    def seen(self) -> Observed:
+        return observe(self.rows, self.fit.solution, self.fit.family, leverages=True)
+
+    @cached_property
+    def measures(self) -> Columns:
+        return measure(self.fit, self.rows, self.seen)
+
+    def refitted(self, formula: str) -> Sample | None:
+        """A model fitted to these rows alone, or None if it cannot be."""
+        fit, options = self.fit, replace(self.fit.options, cov="classical", lags=None, cluster=None)
+        try:
+            other, frame = fit_source(fit.model, parse(formula), self.frame.source, self.frame.mask, options)
+        except LeastwiseError:
+            return None
+        return Sample(other, frame, self.positions) if other.dispersion > 0 else None
+
+
+@dataclass(frozen=True)
+class Examination:
+    sample: Sample
+    extremes: Sample
+    neighbours: Neighbours
+
+    @property
+    def whole(self) -> bool:
+        return self.sample.rows.size == self.sample.fit.nobs
+
+
+def examine(fit: Fit, frame: ModelFrame) -> Examination:
+    solution, factor = fit.solution, fit.design.eliminated
+    wanted = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (solution.rank + 1), 5 * solution.rank))
+    share, variance = wanted / fit.nobs, solution.level_variance
+    # Small levels are sampled whole, since a row says little apart from the others of its level.
+    by_level = variance is not None and len(variance) >= _MANY_LEVELS and len(variance) * share >= 100
+
+    def kernel(run: Array) -> tuple[Array]:
+        """A column of `run` is a row's loading, then its residual, outcome, root weight and level."""
+        a, b = run[:, :-1], run[:, 1:]
+        products, change = a[-4] * b[-4], b[-3] - a[-3]
+        hat = np.einsum("ij,ij->j", a[:-4], b[:-4])
+        if variance is not None:
+            hat += (a[-1] == b[-1]) * variance[a[-1].astype(np.intp)]
+        counts = [np.count_nonzero(change > 0), np.count_nonzero(change < 0)]
+        return (np.array([products.sum(), products @ products, hat @ (a[-2] * b[-2]), *counts, run[-4] @ run[-4]]),)
+
+    def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
+        seen = observe(rows, solution, fit.family, leverages=True)
+        residual, ones = pearson(seen), rows.floats[-1]
+        draw = row_hash(rows.positions) / 2.0**64
+        if by_level:
+            draw = row_hash(rows.codes[factor or 0]) / 2.0**64 + 1e-9 * draw
+        size = residual * residual
+        extremes = -np.array([size, seen.leverage, size * seen.leverage / np.square(1 + 1e-9 - seen.leverage)])
+        roots, levels = (
+            ones if seen.weight is None else np.sqrt(seen.weight),
+            ones if factor is None else rows.codes[factor],
+        )
+        return (
+            _Lowest.of(rows, draw[None], 2 * wanted, np.flatnonzero(draw < share) if share < 1 else None),
+            _Lowest.of(rows, extremes, EXTREME_ROWS),
+            Run.of(np.vstack([seen.loading, residual, rows.outcome, roots, levels]), 1, kernel),
+        )
+
+    drawn, extreme, run = frame.reduce(work, extra_width=2 * solution.rank + 8)
+
+    def sample(found: _Lowest) -> Sample:
+        mask = Mask(frame.mask.weights, frame.mask.labels)
+        return Sample(fit, replace(frame, source=frame.source.holding(found.block), mask=mask), found.positions)
+
+    return Examination(sample(drawn), sample(extreme), Neighbours(*run.sums[0].tolist()))

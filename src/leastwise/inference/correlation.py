@@ -1,0 +1,82 @@
+"""Pearson's correlation for every pair of columns, each on the rows where both are present."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from leastwise.errors import LeastwiseError, Note, RowError, listed, quoted
+from leastwise.models.covariance import Columns, require_alpha
+from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.sums import cross_product
+from leastwise.sources import Block, Need, Table, select
+
+MAX_COLUMNS = 2_000
+
+
+def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tuple[Columns, list[Note]]:
+    require_alpha(alpha)
+    asked = list(dict.fromkeys(table.names([]) if columns is None else columns))
+    if len(asked) > MAX_COLUMNS:
+        raise LeastwiseError(
+            f"That is {len(asked):,} columns, and the limit is {MAX_COLUMNS:,}. Name the ones you need."
+        )
+    source = select(table, [Need(name, "auto" if columns is None else "number") for name in asked])
+    names = [name for name in asked if name in source.numbers]
+    if len(names) < 2 or not source.size:
+        raise LeastwiseError(
+            f"A correlation needs two numeric columns with rows. There are {len(names)} among {listed(asked)}."
+        )
+
+    def values_of(block: Block) -> Array:
+        values = np.ones((len(names) + 1, block.size))
+        np.concatenate([block.numbers[name] for name in names], out=values[:-1].reshape(-1), casting="unsafe")
+        return values
+
+    glimpse = np.hstack(source.peek(lambda block: [values_of(block)[:-1]]))
+    centres = np.array([np.median(found) if len(found := row[np.isfinite(row)]) else 0 for row in glimpse])[:, None]
+
+    def work(block: Block) -> Array:
+        values = values_of(block)
+        values[:-1] -= centres
+        with np.errstate(all="ignore"):
+            products = cross_product(values)
+        if np.isfinite(products).all():
+            pairs = np.ones((len(names), len(names)))
+            return np.array(
+                [
+                    pairs * block.size,
+                    pairs * products[:-1, -1:],
+                    pairs * products.diagonal()[:-1, None],
+                    products[:-1, :-1],
+                ]
+            )
+        if (huge := np.argwhere(np.abs(values) > 1e100)).size:
+            raise RowError(
+                block.start + int(huge[0, 1]),
+                f"Column {quoted(names[huge[0, 0]])} holds an infinite or huge value at @row. Correct it.",
+            )
+        present = 1.0 * ~np.isnan(values[:-1])
+        values = np.nan_to_num(values[:-1], copy=False)
+        return np.array(
+            [cross_product(present), values @ present.T, np.square(values) @ present.T, cross_product(values)]
+        )
+
+    count, sums, squares, products = source.reduce(work, len(names))
+    x, y = np.triu_indices(len(names), 1)
+    with np.errstate(all="ignore"):
+        spread = squares - sums * sums / count
+        spread[spread <= 1e-12 * squares] = np.nan
+        r = ((products - sums * sums.T / count) / np.sqrt(spread) / np.sqrt(spread.T))[x, y].clip(-1, 1)
+        n = count[x, y]
+        df = np.where(n > 2, n - 2, np.nan)
+        p = 2 * special.stdtr(df, -np.abs(r) * np.sqrt(df / (1 - r * r)))
+        reach = -special.ndtri(alpha / 2) / np.sqrt(np.where(n > 3, n - 3, np.nan))
+        lower, upper = np.tanh(np.arctanh(r) - reach), np.tanh(np.arctanh(r) + reach)
+    notes = [note for note in source.scan.notes if columns is not None or "text column" not in note.text]
+    if undefined := [f"{names[a]} with {names[b]}" for a, b in zip(x[np.isnan(r)], y[np.isnan(r)])]:
+        notes.append(
+            Note(f"NaN for {listed(undefined, 3)}: one of the two is constant on the rows that they share.", True)
+        )
+    pairs = {"x": [names[at] for at in x], "y": [names[at] for at in y], "nobs": n.astype(int)}
+    return pairs | {"estimate": r, "p": p, "ci_lower": lower, "ci_upper": upper}, notes

@@ -1,0 +1,139 @@
+"""Predictions for new rows, with their intervals and whether they lie outside the fitted data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leastwise.design.frame import ModelFrame
+from leastwise.design.rows import Rows
+from leastwise.errors import Note, counted, listed, quoted
+from leastwise.inference.scales import response
+from leastwise.models.covariance import Columns, require_alpha
+from leastwise.models.fit import FULL_LEVERAGE, Fit
+from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.sources import Block
+from leastwise.sources.dates import date_text
+
+# "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
+_FAR_SHARE, _FAR_LEVERAGE = 0.25, 4.0
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """What a user must be told about some predictions."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: Mapping[str, str] = field(default_factory=dict)
+    leverage: float = 0.0
+
+    def __add__(self, other: Trouble) -> Trouble:
+        return Trouble(
+            self.counts + other.counts, {**other.examples, **self.examples}, max(self.leverage, other.leverage)
+        )
+
+    def notes(self, fit: Fit, largest: Callable[[], float] | None) -> Iterator[Note]:
+        """With `largest`, the largest fitted leverage, also say whether rows lie well outside the data."""
+        if count := self.counts["unseen"]:
+            example = self.examples["unseen"]
+            yield Note(f"NaN for {counted(count, 'row')} with a level that the fit never saw, such as {example}.", True)
+        if count := self.counts["inestimable"]:
+            cause = "an empty cell, or values that break the relation among the aliased columns"
+            yield Note(f"NaN for {counted(count, 'row')} that the fitted data cannot speak for: {cause}.", True)
+        if largest is None:
+            return
+        ending = "This is extrapolation, and the fitted relation may not hold there."
+        if count := self.counts["far"]:
+            yield Note(
+                f"Predicting well outside the data in {counted(count, 'row')}: {self.examples['far']}. {ending}", True
+            )
+        elif self.leverage > _FAR_LEVERAGE * _typical_leverage(fit) and self.leverage > _FAR_LEVERAGE * largest():
+            names = listed(fit.design.formula.predictors)
+            yield Note(
+                f"Predicting well outside the data: no fitted row has such a combination of {names}. {ending}", True
+            )
+
+
+def _typical_leverage(fit: Fit) -> float:
+    """A floor under the largest leverage, which spares most calls a pass over the fitted rows."""
+    one = fit.design.structure.one
+    return fit.solution.rank / float(rounded(fit.gram.raw)[one, one])
+
+
+def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
+    """Among rows of leverage below 1, and at weight 1, so that it measures position alone."""
+    solution, family = fit.solution, fit.family
+
+    def work(rows: Rows) -> list[float]:
+        table = solution.project(rows, slice(solution.directions.stop))
+        spread, slope = solution.spread(rows, table[1:]), family.respond(table[0])[1]
+        leverage = spread * (1 if slope is None else slope) * (1 if rows.weights is None else rows.weights)
+        return [float(spread[leverage < FULL_LEVERAGE].max(initial=0))]
+
+    return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
+
+
+class Predictor:
+    """Scores blocks of new rows. With `alpha` it gives the whole table, and otherwise the estimate alone."""
+
+    def __init__(
+        self, fit: Fit, frame: ModelFrame, scale: str, alpha: float | None = None, largest: float = np.inf
+    ) -> None:
+        if alpha is not None:
+            require_alpha(alpha)
+        self.fit, self.encoder, self.family = fit, frame.encoder, response(fit, scale)
+        self.alpha, self.largest, self.levels = alpha, largest, frame.source.levels
+        self.weights = fit.options.weights if fit.options.weights in frame.source.numbers else None
+        self.width = frame.width() + fit.solution.rank + (400 if fit.model == "bayes" and alpha else 0)
+
+    def __call__(self, block: Block) -> tuple[Columns, Trouble]:
+        fit, solution = self.fit, self.fit.solution
+        rows, census = self.encoder.encode(block)
+        table = solution.project(rows)
+        known = (np.abs(table[solution.directions.stop :]) <= 1).all(axis=0)
+        eta = table[0] + fit.design.outcome_centre
+        eta[~known] = np.nan
+        mean, slope = self.family.respond(eta)
+        spread = solution.spread(rows, table[solution.directions])
+        counts, examples = Counter(inestimable=rows.size - int(known.sum()), unseen=census["unseen"]), {}
+        for name in census.by_column("unseen"):
+            factor = next(factor for factor in fit.design.factors if factor.column == name)
+            labels = [self.levels[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
+            examples["unseen"] = f"{quoted(labels[int(factor.find(labels).argmin())])} in {name}"
+        outside, far = np.zeros(rows.size, bool), np.zeros(rows.size, bool)
+        for name, least, most in zip(self.encoder.names, census.low, census.high):
+            if name in fit.design.formula.predictors:
+                low, high = fit.ranges[name]
+                if least < low or most > high:
+                    beyond = np.maximum(low - rows.values(name), rows.values(name) - high)
+                    outside |= beyond > fit.design.numbers[name].rounding * max(-low, high)
+                    far |= beyond > _FAR_SHARE * (high - low)
+                    if beyond.max() > _FAR_SHARE * (high - low):
+                        show = date_text if fit.design.numbers[name].kind == "date" else "{:.10g}".format
+                        value = show(rows.values(name)[beyond.argmax()])
+                        examples["far"] = f"{name} is {value}, and the fitted rows run from {show(low)} to {show(high)}"
+        counts["far"] = int(np.count_nonzero(far))
+        columns: Columns = {"estimate": mean}
+        if self.alpha is not None:
+            columns |= self._intervals(rows, slope, self.alpha)
+            columns["extrapolated"] = outside | (spread > self.largest * (1 + 1e-9))
+        if rows.kept is not None:
+            for name, values in columns.items():
+                columns[name] = np.full(block.size, False if values.dtype == bool else np.nan)
+                columns[name][rows.kept] = values
+        return columns, Trouble(counts, examples, float(spread.max(initial=0, where=known)))
+
+    def _intervals(self, rows: Rows, slope: Array | None, alpha: float) -> Columns:
+        """Found for the linear predictor and then carried across, so a probability's stay within 0 to 1."""
+        fit, estimates = self.fit, self.fit.solution.at_rows(rows)
+        ends = list(fit.covariance.interval(estimates, alpha))
+        if fit.model != "logit":
+            weights = rows.values(self.weights) if self.weights else 1.0
+            ends += fit.covariance.interval(estimates, alpha, fit.dispersion / np.where(weights > 0, weights, np.nan))
+        se = np.sqrt(fit.covariance.variance(estimates)) * (1 if slope is None else slope)
+        return {"se": se} | dict(
+            zip(("ci_lower", "ci_upper", "pi_lower", "pi_upper"), (self.family.respond(e)[0] for e in ends))
+        )

@@ -1,0 +1,52 @@
+"""Profile-likelihood intervals: where holding a coefficient fixed costs a set amount of deviance."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.design.frame import ModelFrame
+from leastwise.errors import LeastwiseError, warn
+from leastwise.models.estimates import Estimates
+from leastwise.models.fit import Fit
+from leastwise.models.logit import newton_for
+from leastwise.models.newton import Newton
+from leastwise.models.solution import Solution
+from leastwise.numerics.doubledouble import Array
+
+
+def profile_intervals(fit: Fit, frame: ModelFrame, alpha: float) -> tuple[Array, Array]:
+    if fit.covariance.name != "classical":
+        raise LeastwiseError(
+            f'A profile interval would ignore the {fit.covariance.name} standard errors. Use method="wald".'
+        )
+    design, newton, critical = fit.design, newton_for(fit, frame), fit.covariance.critical(alpha)
+    if design.eliminated is not None:
+        warn(f"The levels of {design.factors[design.eliminated].variable.label} are too many to profile, and are NaN.")
+    ends = np.full((2, len(design.names)), np.nan)
+    for at, column in enumerate(design.columns):
+        if column.name and fit.solution.kept[at]:
+            ends[:, design.names.index(column.name)] = [_end(fit, newton, at, side * critical) for side in (-1, 1)]
+    return ends[0], ends[1]
+
+
+def _end(fit: Fit, newton: Newton, column: int, target: float) -> float:
+    """Secant steps on the signed root of the deviance, which is nearly straight in the coefficient."""
+    estimate = fit.solution.dense_coefficients()[[column]]
+    centre, se = float(estimate.value[0]), math.sqrt(fit.covariance.variance(estimate)[0])
+    start, previous, offset = fit.solution, (0.0, 0.0), target * se
+    for _ in range(40):
+
+        def held(solution: Solution, value: float = centre + offset) -> Estimates:
+            found = solution.dense_coefficients()[[column]]
+            return replace(found, value=found.value - value)
+
+        optimum = newton.within(held).maximise(start)
+        root = math.copysign(math.sqrt(max(optimum.objective - fit.measures["objective"], 0)), target)
+        slope = (root - previous[1]) / (offset - previous[0])
+        better = offset + (target - root) / slope if slope > 0 else 2 * offset
+        if abs(root - target) < 1e-6 or (abs(root - target) < 1e-4 and not previous[0]):
+            return centre + better
+        start, previous = optimum.solution, (offset, root)
+        offset = offset * min(max(better / offset, 0.25), 3)
+    return math.nan

@@ -1,0 +1,1 @@
+"""Tables, sentences, plots and the report. Computes no statistic of its own."""

@@ -1,0 +1,27 @@
+"""Matplotlib figures, made without pyplot so that they need no display and touch no global state."""
+
+from collections.abc import Callable
+
+from leastwise.errors import require_choice
+from leastwise.present.plots import estimates, fitted, residuals
+from leastwise.present.plots.canvas import Picture, Subject
+
+__all__ = ["Picture", "Subject", "plot"]
+
+_KINDS: dict[str, tuple[Callable[[Subject], Picture], tuple[str, ...]]] = {
+    "fit": (fitted.fit, ("ols", "logit", "bayes")),
+    "diagnostics": (residuals.diagnostics, ("ols", "logit", "bayes")),
+    "coefficients": (estimates.coefficients, ("ols", "logit", "bayes")),
+    "effects": (fitted.effects, ("ols", "logit", "bayes")),
+    "adjustment": (estimates.adjustment, ("ols",)),
+    "calibration": (residuals.calibration, ("logit",)),
+    "posterior": (estimates.posterior, ("bayes",)),
+}
+
+
+def plot(kind: str, subject: Subject) -> Picture:
+    model = subject.fit.model
+    require_choice(
+        f"For {model}, the kind of plot", kind, [name for name, (_, models) in _KINDS.items() if model in models]
+    )
+    return _KINDS[kind][0](subject).finished()

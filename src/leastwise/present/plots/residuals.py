@@ -1,0 +1,154 @@
+"""The pictures behind the checks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from leastwise.diagnostics.influence import pearson
+from leastwise.diagnostics.linearity import calibration_bins
+from leastwise.diagnostics.sample import Sample
+from leastwise.diagnostics.scatter import normal_scores
+from leastwise.numerics.doubledouble import Array
+from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, Subject, label, literal, points
+
+Panel = Callable[[Any, Subject], None]
+SIZE = (4.6, 3.5)
+
+
+def _fitted(sample: Sample) -> Array:
+    return sample.seen.mean + sample.fit.design.outcome_centre
+
+
+def _fitted_label(subject: Subject) -> str:
+    outcome = subject.fit.design.formula.outcome
+    name = subject.naming.titled(outcome.label) if outcome.expression.kind == "column" else outcome.label
+    return "predicted probability" if subject.fit.model == "logit" else f"fitted {name}"
+
+
+def _standardised(sample: Sample) -> Array:
+    with np.errstate(all="ignore"):
+        room = np.where(sample.seen.leverage < 1 - 1e-8, 1 - sample.seen.leverage, np.nan)
+        return np.asarray(pearson(sample.seen) / np.sqrt(sample.fit.dispersion * room))
+
+
+def _notable(extremes: Sample) -> Array:
+    """Up to three rows that are far off or weigh heavily."""
+    measures = extremes.measures
+    size = np.fmax(np.fmax(np.abs(_standardised(extremes)) / 2.5, measures["cooks"] / 0.5), measures["leverage"] / 0.8)
+    return np.array([row for row in np.argsort(-size)[:3] if size[row] > 1], int)
+
+
+def _scatter(panel: Any, subject: Subject, place: Callable[[Sample], tuple[Array, Array]], trend: bool = False) -> None:
+    examination = subject.checked().examination
+    x, y = place(examination.sample)
+    points(panel, x, y)
+    if trend and (usable := np.isfinite(y)).sum() >= 45:
+        panel.plot(*calibration_bins(x[usable], y[usable], np.ones(usable.sum()))[:2], color=COLOURS[1], linewidth=1.8)
+    far_x, far_y = place(examination.extremes)
+    if len(x) > MOST_POINTS:
+        points(panel, far_x, far_y, GREY, ".")
+    _name_rows(panel, subject, far_x, far_y)
+
+
+def _name_rows(panel: Any, subject: Subject, x: Array, y: Array) -> None:
+    extremes = subject.checked().examination.extremes
+    rows, placed = _notable(extremes), list[Array]()
+    reach = np.array([np.ptp(panel.get_xlim()) / 5, np.ptp(panel.get_ylim()) / 25])
+    for row, name in zip(rows, subject.frame().source.row_names(extremes.positions[rows])):
+        if any((np.abs(other - (x[row], y[row])) < reach).all() for other in placed):
+            continue  # Its label would cover a more notable row's.
+        placed.append(np.array([x[row], y[row]]))
+        left = x[row] > np.mean(panel.get_xlim())
+        panel.annotate(
+            literal(f"row {name}", 24),
+            (x[row], np.nan_to_num(y[row])),
+            (-4 if left else 4, 2),
+            textcoords="offset points",
+            fontsize=8,
+            ha="right" if left else "left",
+        )
+
+
+def against_fitted(panel: Any, subject: Subject) -> None:
+    _scatter(panel, subject, lambda sample: (_fitted(sample), sample.seen.residual), trend=True)
+    panel.axhline(0, color=GREY, linewidth=0.8)
+    unit = subject.naming.unit(subject.fit.design.formula.outcome.label)
+    label(panel, "Linearity: look for a curve", _fitted_label(subject), f"residual ({unit})" if unit else "residual")
+
+
+def quantiles(panel: Any, subject: Subject) -> None:
+    examination = subject.checked().examination
+    values, far = np.sort(_standardised(examination.sample)), _standardised(examination.extremes)
+    values = values[np.isfinite(values)]
+    scores = normal_scores(len(values))
+    shown = np.flatnonzero((np.arange(len(values)) % (len(values) // 600 + 1) == 0) | (np.abs(scores) > 2.5))
+    points(panel, scores[shown], values[shown])
+    panel.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+    if examination.whole and len(values):
+        _name_rows(panel, subject, np.interp(np.nan_to_num(far), values, scores), far)
+    label(panel, "Normality: look for a bend off the line", "normal quantile", "standardised residual")
+
+
+def scale(panel: Any, subject: Subject) -> None:
+    _scatter(panel, subject, lambda sample: (_fitted(sample), np.sqrt(np.abs(_standardised(sample)))), trend=True)
+    label(panel, "Spread: look for a rise or a fall", _fitted_label(subject), "√|standardised residual|")
+
+
+def leverage(panel: Any, subject: Subject) -> None:
+    _scatter(panel, subject, lambda sample: (sample.measures["leverage"], np.nan_to_num(_standardised(sample))))
+    limits = panel.get_xlim(), panel.get_ylim()
+    grid = np.linspace(max(limits[0][1] / 200, 1e-12), min(limits[0][1], 1), 100)
+    reach = np.sqrt(0.5 * subject.fit.solution.total_rank * (1 - grid) / grid)
+    panel.plot(grid, reach, grid, -reach, color=COLOURS[1], linestyle="--", linewidth=1)
+    panel.set(xlim=limits[0], ylim=limits[1])
+    panel.locator_params(axis="x", nbins=5)
+    label(
+        panel,
+        "Influence"
+        + (
+            ": dashes mark Cook's distance 0.5"
+            if reach.min() < max(np.abs(limits[1]))
+            else ": look far right and far off"
+        ),
+        "leverage",
+        "standardised residual",
+    )
+
+
+def reliability(panel: Any, subject: Subject) -> None:
+    sample = subject.checked().examination.sample
+    weights = sample.rows.floats[-1] if sample.rows.weights is None else sample.rows.weights
+    predicted, observed, counts = calibration_bins(sample.seen.mean, sample.rows.outcome, weights)
+    z = 1.96  # Wilson's interval.
+    middle = (observed * counts + z * z / 2) / (counts + z * z)
+    reach = z * np.sqrt(counts * observed * (1 - observed) + z * z / 4) / (counts + z * z)
+    panel.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+    panel.vlines(predicted, middle - reach, middle + reach, color=COLOURS[0])
+    panel.plot(predicted, observed, "o", color=COLOURS[0])
+    label(
+        panel, "Calibration: groups should lie on the line", "predicted probability", "share of events (95% interval)"
+    )
+
+
+def panels_for(subject: Subject) -> list[Panel]:
+    return (
+        [against_fitted, reliability, leverage]
+        if subject.fit.model == "logit"
+        else [against_fitted, quantiles, scale, leverage]
+    )
+
+
+def drawn(subject: Subject, drawings: list[Panel], size: tuple[float, float] = SIZE) -> Picture:
+    picture, panels = Picture.grid(len(drawings), 2 if len(drawings) == 4 else 3, size)
+    for panel, draw in zip(panels, drawings):
+        draw(panel, subject)
+    return picture
+
+
+def diagnostics(subject: Subject) -> Picture:
+    return drawn(subject, panels_for(subject))
+
+
+def calibration(subject: Subject) -> Picture:
+    return drawn(subject, [reliability], (5.6, 4.8))
