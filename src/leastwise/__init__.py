@@ -1,0 +1,25 @@
+"""Regression that is fast, never silently wrong, and explains itself."""
+
+from leastwise.api.calls import Normal, bayes, compare, correlate, load, logit, ols, read, table
+from leastwise.api.models import BayesianResult, LinearResult, LogisticResult
+from leastwise.api.result import Result
+from leastwise.errors import LeastwiseError, LeastwiseWarning
+
+__version__ = "0.1.0"
+__all__ = [
+    "BayesianResult",
+    "LeastwiseError",
+    "LeastwiseWarning",
+    "LinearResult",
+    "LogisticResult",
+    "Normal",
+    "Result",
+    "bayes",
+    "compare",
+    "correlate",
+    "load",
+    "logit",
+    "ols",
+    "read",
+    "table",
+]

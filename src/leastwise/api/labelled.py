@@ -1,0 +1,62 @@
+"""Arrays as pandas objects, or as lazy Dask frames where the rows are on a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.frame import ModelFrame
+from leastwise.design.rows import Rows
+from leastwise.models.covariance import Columns
+from leastwise.sources import Block
+
+
+def pandas() -> Any:
+    import pandas
+
+    return pandas
+
+
+def table(columns: Columns, index: Any = None, heading: str | None = None) -> Any:
+    """`heading` says what the figures are, where that could be mistaken."""
+    frame = pandas().DataFrame(columns, index=index, copy=False)
+    if heading:
+        frame.columns.name = frame.attrs["quantity"] = heading
+    return frame
+
+
+def joined(parts: Sequence[Columns], names: Sequence[str]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) if parts else np.zeros(0) for name in names}
+
+
+def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequence[str], extra_width: int = 0) -> Any:
+    """A table with a row for each fitted row."""
+    source, encoder, width = frame.source, frame.encoder, frame.width() + extra_width
+
+    def work(block: Block) -> Columns:
+        rows = encoder(block)
+        return compute(rows) | {"": rows.positions}
+
+    def labelled(parts: Sequence[Columns], index: Any, start: int) -> Any:
+        columns = joined(parts, [*names, ""])
+        positions = columns.pop("")
+        return table(
+            columns, positions if index is None else index if len(index) == len(positions) else index[positions - start]
+        )
+
+    if not source.remote:
+        index = source.table.index
+        return labelled(list(source.each(work, width)), pandas().RangeIndex(source.size) if index is None else index, 0)
+    from leastwise.sources.cluster import lazy_frame
+
+    reader = source.reader
+
+    def partition(number: int, piece: Any) -> Any:
+        index = piece.frame.index if hasattr(piece, "frame") else None
+        return labelled([work(block) for block in reader.blocks(number, piece, width)], index, reader.starts[number])
+
+    return lazy_frame(partition, source.pieces, dict.fromkeys(names, "f8"))

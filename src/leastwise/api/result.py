@@ -1,0 +1,299 @@
+"""What every fitted model can do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.api import saving
+from leastwise.api.labelled import joined, pandas, per_row, table
+from leastwise.design.frame import ModelFrame, frame_for_new
+from leastwise.diagnostics.checks import Checked, check
+from leastwise.diagnostics.collinearity import inflation_by_term
+from leastwise.diagnostics.findings import Findings
+from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce
+from leastwise.formula import coefficient_position, term_label
+from leastwise.inference import effects
+from leastwise.inference.predictions import Predictor, Trouble, largest_leverage
+from leastwise.inference.scales import quantity, response
+from leastwise.models.covariance import Columns, require_alpha
+from leastwise.models.fit import Fit, observe
+from leastwise.present.explanation import explain
+from leastwise.present.output import replacing
+from leastwise.present.relations import Narrator
+from leastwise.present.summary import summary
+from leastwise.present.text import Naming, Shown
+from leastwise.sources import Block, Need, open_new_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame, Series
+
+_PICKLED_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A figure of the fit, as an attribute of its result."""
+
+    name: str
+
+    def __get__(self, result: Result | None, owner: type) -> float:
+        return self if result is None else float(result._fit.measures[self.name])  # type: ignore[return-value]
+
+
+class Result:
+    """A fitted model. `ols`, `logit` and `bayes` return its subclasses."""
+
+    def __init__(self, fit: Fit, frame: ModelFrame | None, naming: Naming, command: str = "") -> None:
+        self._fit, self._rows, self._naming, self._command = fit, frame, naming, command
+
+    @property
+    def _frame(self) -> ModelFrame:
+        if self._rows is None:
+            raise RowsUnavailableError(
+                "This needs the fitted rows, which a saved model does not hold. Fit it to the data again."
+            )
+        return self._rows
+
+    @cached_property
+    def _largest_leverage(self) -> float:
+        return largest_leverage(self._fit, self._frame)
+
+    @cached_property
+    def _checked(self) -> Checked:
+        return check(self._fit, self._frame)
+
+    @cached_property
+    def _names(self) -> Any:
+        return pandas().Index(self._fit.design.names, dtype="str")
+
+    def _series(self, values: Any) -> Series:
+        return pandas().Series(values, index=self._names.view(), copy=False)
+
+    def _narrator(self, alpha: float) -> Narrator:
+        require_alpha(alpha)
+        return Narrator(self._fit, self._checked, self._naming, alpha)
+
+    def _heading(self, scale: str) -> str | None:
+        return quantity(self._fit, scale) if response(self._fit, scale).name == "median" else None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.formula!r}, {self.nobs:,} rows>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the used columns of a modest table, and no rows of a large one."""
+        state = {name: getattr(self, name) for name in ("_fit", "_naming", "_command")} | {"_rows": None}
+        with suppress(RowsUnavailableError):
+            state["_largest_leverage"] = self._largest_leverage
+            source = self._frame.source
+            if source.size * len(source.reader.decoders) <= _PICKLED_CELLS and not source.remote:
+                block = Block.stacked(list(source.each(lambda block: block, 1)))
+                state["_rows"] = replace(self._frame, source=source.holding(block, source.table.index))
+        return state
+
+    @property
+    def formula(self) -> str:
+        return self._fit.design.formula.text
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fit.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """Rows less the coefficients that could be estimated."""
+        return self._fit.df_resid
+
+    @property
+    def notes(self) -> list[Note]:
+        """What a reader must know: rows dropped and why, aliased terms, how a file was read."""
+        return list(self._fit.notes)
+
+    @property
+    def params(self) -> Series:
+        """The coefficients. An aliased one is NaN."""
+        return self._series(self._fit.coefficients.known)
+
+    @property
+    def bse(self) -> Series:
+        """The coefficients' standard errors."""
+        return self._series(np.sqrt(self._fit.covariance.variance(self._fit.coefficients)))
+
+    def conf_int(self, alpha: float = 0.05) -> DataFrame:
+        """The coefficients' intervals, in columns 0 and 1 as in statsmodels."""
+        return table(dict(enumerate(self._fit.covariance.interval(self._fit.coefficients, alpha))), self._names)  # type: ignore[arg-type]
+
+    def coefficients(self, alpha: float = 0.05) -> DataFrame:
+        """The coefficients with their errors, tests and intervals, in one table."""
+        return table(self._fit.covariance.table(self._fit.coefficients, alpha), self._names)
+
+    def cov_params(self, names: Sequence[str] | None = None) -> DataFrame:
+        """The covariance matrix of all the coefficients, or of those named."""
+        known = self._fit.design.names
+        chosen = slice(None) if names is None else [coefficient_position(name, known) for name in names]
+        matrix = self._fit.covariance.matrix(self._fit.coefficients[chosen])
+        return pandas().DataFrame(matrix, index=self._names[chosen], columns=self._names[chosen])
+
+    @property
+    def resid(self) -> Series:
+        """The outcome less its fitted value, for each row used."""
+        solution, family = self._fit.solution, self._fit.family
+        return per_row(self._frame, lambda rows: {"resid": observe(rows, solution, family).residual}, ["resid"])[
+            "resid"
+        ]
+
+    @property
+    def fittedvalues(self) -> Series:
+        """The prediction for each row used; for `logit`, a probability."""
+        solution, family, centre = self._fit.solution, self._fit.family, self._fit.design.outcome_centre
+        return per_row(self._frame, lambda rows: {"fitted": observe(rows, solution, family).mean + centre}, ["fitted"])[
+            "fitted"
+        ]
+
+    def summary(self, alpha: float = 0.05) -> Shown:
+        """The fit on one screen. It prints in a terminal and renders in a notebook."""
+        return summary(self._fit, self._naming, alpha)
+
+    def predict(self, new: Any = None, *, scale: str = "formula") -> Series:
+        """One prediction for each row of `new`, or of the fitted rows. Warns once if any is well outside the data.
+
+        With `scale="original"` and a logged outcome, it is the median in the outcome's own units.
+        """
+        if new is None:
+            solution, family = self._fit.solution, response(self._fit, scale)
+            name, centre = self._heading(scale) or "fitted", self._fit.design.outcome_centre
+            return per_row(
+                self._frame, lambda rows: {name: family.respond(solution.predictor(rows) + centre)[0]}, [name]
+            )[name]
+        if _is_lazy(new):
+            return new.map_partitions(self._without_rows().predict, scale=scale, meta=(self._heading(scale), "f8"))
+        columns, index = self._predicted(new, scale, None)
+        return pandas().Series(columns["estimate"], index=index, name=self._heading(scale), copy=False)
+
+    def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: str = "formula") -> DataFrame:
+        """Predictions with their errors, intervals for the mean (`ci_`) and for a new row (`pi_`), and `extrapolated`."""
+        if _is_lazy(new):
+            meta = {name: bool if name == "extrapolated" else float for name in self._table_columns}
+            return new.map_partitions(self._without_rows().prediction_table, alpha=alpha, scale=scale, meta=meta)
+        return table(*self._predicted(new, scale, alpha), self._heading(scale))
+
+    @property
+    def _table_columns(self) -> list[str]:
+        return [
+            "estimate",
+            "se",
+            "ci_lower",
+            "ci_upper",
+            *["pi_lower", "pi_upper"] * (self._fit.model != "logit"),
+            "extrapolated",
+        ]
+
+    def _without_rows(self) -> Result:
+        copy = type(self)(self._fit, None, self._naming)
+        with suppress(RowsUnavailableError):
+            copy._largest_leverage = self._largest_leverage
+        return copy
+
+    def _predictor(
+        self, new: Any, scale: str, alpha: float | None, also: Sequence[Need] = ()
+    ) -> tuple[Predictor, ModelFrame]:
+        data, weights = open_new_rows(new), self._fit.options.weights
+        if alpha is not None and weights and data.header_for(self._fit.design.formula.predictors).candidates(weights):
+            also = [*also, Need(weights, "number")]
+        elif alpha is not None and weights and self._fit.model != "logit":
+            announce(
+                [Note(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.", serious=True)]
+            )
+        frame = frame_for_new(self._fit.design, data, also)
+        announce(frame.source.scan.notes)
+        return Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage), frame
+
+    def _predicted(self, new: Any, scale: str, alpha: float | None) -> tuple[Columns, Any]:
+        predictor, frame = self._predictor(new, scale, alpha)
+        results = list(frame.source.each(predictor, predictor.width))
+        trouble = sum((trouble for _, trouble in results), Trouble())
+        with suppress(RowsUnavailableError):  # Predictions must not depend on the fitted rows still being there.
+            announce(trouble.notes(self._fit, None if alpha else lambda: self._largest_leverage))
+        return joined(
+            [columns for columns, _ in results], self._table_columns if alpha else ["estimate"]
+        ), frame.source.table.index
+
+    def effects(
+        self,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        variables: str | Sequence[str] | None = None,
+        scale: str = "formula",
+        alpha: float = 0.05,
+    ) -> DataFrame:
+        """The average slope of each numeric variable, and each level's average difference from the reference.
+
+        `by` averages within the groups of some columns. `at` holds columns at a value, or at each of a list.
+        """
+        if at is not None and not isinstance(at, Mapping):
+            raise LeastwiseError('at takes values by column, as in at={"x": [1, 2]}.')
+        chosen = None if variables is None else _as_list(variables)
+        return table(
+            effects.effects(self._fit, self._frame, chosen, _as_list(by), at or {}, scale, alpha),
+            None,
+            self._heading(scale),
+        )
+
+    def means(self, variable: str, pairwise: bool = False, *, scale: str = "formula", alpha: float = 0.05) -> DataFrame:
+        """The average prediction were every row at each level of a factor; or their differences, by Tukey's method."""
+        labels, columns = effects.means(self._fit, self._frame, variable, pairwise, scale, alpha)
+        return table(columns, pandas().Index(labels, name=variable), self._heading(scale))
+
+    def vif(self) -> Series:
+        """Each term's generalised variance inflation, not rooted."""
+        found = inflation_by_term(self._fit.least_squares or self._fit)
+        return pandas().Series(list(found.values()), index=list(map(term_label, found)), dtype=float)
+
+    def check(self) -> Findings:
+        """Whether the model's assumptions hold, and how much it matters where they do not."""
+        return self._checked.findings
+
+    def explain(self, *, standardized: bool = False, alpha: float = 0.05) -> Shown:
+        """The findings in sentences. `standardized` adds effects in standard deviations."""
+        return explain(self._narrator(alpha), self._frame, standardized).shown()
+
+    def plot(self, kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05) -> Figure:
+        """Draw `fit`, `diagnostics`, `coefficients`, `effects`, `adjustment`, `calibration` or `posterior`."""
+        from leastwise.present.plots import Subject, plot
+
+        require_alpha(alpha)
+        return plot(kind, Subject(self._fit, self._naming, alpha, variable, lambda: self._frame, lambda: self._checked))
+
+    def report(self, path: str | os.PathLike[str], *, alpha: float = 0.05) -> None:
+        """Write one HTML file that works offline."""
+        from leastwise.present.report import report
+
+        page = report(self._narrator(alpha), self._frame, self._command)
+        with replacing(path, self._frame.source.table.paths) as temporary:
+            temporary.write_text(page, encoding="utf-8")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `leastwise.load`. The file holds no rows."""
+        text = saving.dumps(self._fit, self._naming, self._largest_leverage)
+        with replacing(path, self._rows.source.table.paths if self._rows else ()) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+
+
+def _is_lazy(data: Any) -> bool:
+    return type(data).__module__.startswith("dask") and hasattr(data, "columns")
+
+
+def _as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(dict.fromkeys(names))

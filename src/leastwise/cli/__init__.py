@@ -1,0 +1,31 @@
+"""The `leastwise` command."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+from leastwise.cli.commands import app
+from leastwise.errors import LeastwiseError, LeastwiseWarning, printable
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwinds, so that a half-written file is removed.
+    warnings.showwarning = _show_warning
+    warnings.simplefilter("default", LeastwiseWarning)
+    try:
+        app(prog_name="leastwise")
+    except LeastwiseError as error:
+        sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))
+    except MemoryError:
+        sys.exit("Error: There is not enough memory for this. Use fewer terms or levels, or set LEASTWISE_THREADS=1.")
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"Error: {error.strerror or error}.")

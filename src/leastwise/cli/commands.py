@@ -1,0 +1,216 @@
+"""The four commands. Each reads its flags, calls the library, and prints."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import leastwise
+from leastwise.api.calls import fit_model, load
+from leastwise.api.models import LinearResult
+from leastwise.api.result import Result
+from leastwise.cli.options import Alpha, Data, Json, assignments, modelling, reader, with_flags
+from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce, printable, quoted
+from leastwise.inference import comparison, correlation
+from leastwise.models.covariance import Columns, require_alpha
+from leastwise.present import summary
+from leastwise.present.explanation import relations
+from leastwise.present.output import refuse_overwriting, replacing
+from leastwise.present.text import aligned, as_records, figure, p_figure, wrapped
+from leastwise.sources import open_new_rows, open_table
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"leastwise {leastwise.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _about(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    """Regression that is fast, never silently wrong, and explains itself."""
+
+
+def _file(text: str) -> Any:
+    return Option(help=text, metavar="FILE", show_default=False)
+
+
+def _quiet_fit(formula: str, data: Any, model: Any, units: Any = None, labels: Any = None) -> Result:
+    with warnings.catch_warnings():  # The notes are part of what is printed.
+        warnings.simplefilter("ignore", LeastwiseWarning)
+        return fit_model(model[0], formula, data, model[1], model[2], units, labels)
+
+
+@app.command()
+@with_flags(chosen=modelling, read=reader)
+def fit(
+    data: Data,
+    formula: Annotated[str, Argument(help='Such as "y ~ x + C(group)".', show_default=False)],
+    chosen: Any,
+    read: Any,
+    unit: Annotated[list[str] | None, Option(help="A column's unit.", metavar="COLUMN=UNIT")] = None,
+    label: Annotated[list[str] | None, Option(help="What to call a column.", metavar="COLUMN=TEXT")] = None,
+    checks: Annotated[bool, Option(help="Check the assumptions, and say what the fit means.")] = True,
+    explain: Annotated[bool, Option("--explain", help="Give the whole account in sentences.")] = False,
+    standardized: Annotated[
+        bool, Option("--standardized", help="The same, with effects in standard deviations.")
+    ] = False,
+    steps: Annotated[bool, Option("--steps", help="Work a one-predictor fit by hand.")] = False,
+    as_json: Json = False,
+    alpha: Alpha = 0.05,
+    plot: Annotated[str | None, _file("Draw to a .png, .svg or .pdf.")] = None,
+    plot_kind: Annotated[
+        str, Option(help="fit, diagnostics, coefficients, effects, adjustment, calibration or posterior.")
+    ] = "fit",
+    report: Annotated[str | None, _file("Write an HTML report.")] = None,
+    save: Annotated[str | None, _file("Save the model, for leastwise predict.")] = None,
+) -> None:
+    """Fit a model, check it, and say what it means."""
+    require_alpha(alpha)
+    if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise LeastwiseError(
+            f"Cannot tell the format of {quoted(plot, 200)}. End its name in .png, .svg, .pdf or .jpg."
+        )
+    outputs = [Path(path).expanduser().resolve() for path in (plot, report, save) if path]
+    if len(set(outputs)) < len(outputs):
+        raise LeastwiseError("--plot, --report and --save name the same file. Give each its own.")
+    for path in outputs:
+        refuse_overwriting(path, [Path(data).expanduser()])
+    result = _quiet_fit(formula, read(data), chosen, assignments("--unit", unit), assignments("--label", label))
+    findings, extras = result.check() if checks else None, {}
+    if explain or standardized:
+        extras["explanation"] = result.explain(standardized=standardized, alpha=alpha)
+    if steps:
+        if not isinstance(result, LinearResult):
+            raise LeastwiseError("--steps works a least-squares fit. Drop it, or drop --model.")
+        extras["steps"] = result.steps(alpha)
+    if as_json:
+        print(json.dumps(summary.summary_json(result._fit, alpha, findings) | extras, allow_nan=False, indent=1))
+    else:
+        meaning = relations(result._narrator(alpha), 3) if checks and "explanation" not in extras else []
+        print(summary.summary(result._fit, result._naming, alpha, findings, meaning))
+        for name, text in extras.items():
+            print(
+                "",
+                *(
+                    text.split("\n")
+                    if name == "steps"
+                    else (part for line in text.split("\n") for part in wrapped(line, "  ") or [""])
+                ),
+                sep="\n",
+            )
+    if save:
+        result.save(save)
+    if report:
+        result.report(report, alpha=alpha)
+    if plot:
+        picture = result.plot(plot_kind, alpha=alpha)
+        with replacing(plot, result._frame.source.table.paths) as temporary:
+            picture.savefig(temporary, dpi=150)
+
+
+@app.command()
+@with_flags(read=reader)
+def predict(
+    model: Annotated[str, Argument(help="A file written by leastwise fit --save.", show_default=False)],
+    read: Any,
+    data: Annotated[
+        list[str] | None, Argument(help="The rows to predict, or - for standard input.", show_default=False)
+    ] = None,
+    at: Annotated[list[str] | None, Option(help="One case, in place of DATA.", metavar="COLUMN=VALUE")] = None,
+    output: Annotated[str | None, _file("Write .csv, .tsv or .parquet, in place of CSV on standard output.")] = None,
+    as_json: Json = False,
+    alpha: Alpha = 0.05,
+) -> None:
+    """Predict from a saved model, in the outcome's own units, with intervals."""
+    from leastwise.cli.scoring import Scoring
+
+    if not data and not at:
+        raise LeastwiseError("Give a file of rows to predict, or one case as --at COLUMN=VALUE.")
+    if at and any("=" not in word for word in data or ()):
+        raise LeastwiseError("Give either a file of rows or --at, not both.")
+    if output and as_json:
+        raise LeastwiseError("--json prints to standard output. Drop --output, or drop --json.")
+    result = load(model)
+    new: Any = {name: [value] for name, value in assignments("--at", [*at, *(data or ())]).items()} if at else data
+    if at:
+        open_table(
+            dict.fromkeys(filter(None, (*result._fit.design.formula.predictors, result._fit.options.weights)), 0)
+        ).names(list(new))
+    table = open_new_rows(read(new))
+    if output:
+        refuse_overwriting(output, [*table.paths, Path(model).expanduser()])
+    scoring = Scoring(result, table, alpha)
+    if output:
+        scoring.write(output)
+    elif as_json:
+        scoring.write_json(sys.stdout)
+    elif at:
+        print(scoring.describe())
+    else:
+        scoring.write_csv(sys.stdout.buffer)
+    announce(scoring.notes())
+
+
+@app.command()
+@with_flags(chosen=modelling, read=reader)
+def compare(
+    data: Data,
+    formulas: Annotated[list[str], Argument(help="Two or more formulas.", show_default=False)],
+    chosen: Any,
+    read: Any,
+    as_json: Json = False,
+) -> None:
+    """Compare models on the rows that all of them use."""
+    table = open_table(read(data))
+    results = [_quiet_fit(formula, table, chosen) for formula in formulas]
+    columns, notes = comparison.compare([(result._fit, result._frame) for result in results])
+    notes = [*dict.fromkeys(note for result in results for note in result.notes if note.serious), *notes]
+    if not as_json:
+        print(*(printable(f"({number}) {formula}") for number, formula in enumerate(formulas, 1)), "", sep="\n")
+    names = {"formula": formulas} if as_json else {"": [f"({number})" for number in range(1, len(formulas) + 1)]}
+    _print_table(names | columns, notes, as_json, 1)
+
+
+@app.command()
+@with_flags(read=reader)
+def correlate(
+    data: Data,
+    read: Any,
+    columns: Annotated[list[str] | None, Argument(help="By default, all the numeric ones.", show_default=False)] = None,
+    as_json: Json = False,
+    alpha: Alpha = 0.05,
+) -> None:
+    """Pearson's correlation for each pair of columns."""
+    _print_table(*correlation.correlate(open_table(read(data)), columns or None, alpha), as_json, 2)
+
+
+def _print_table(columns: Columns, notes: Sequence[Note], as_json: bool, left: int) -> None:
+    records = as_records(columns)
+    if as_json:
+        print(json.dumps(records, allow_nan=False, indent=1))
+        announce(Note(note.text, serious=True) for note in notes)
+        return
+
+    def cell(name: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return "" if value is None else f"{value:,}" if isinstance(value, int) else value
+        if name in ("aic", "bic", "deviance"):
+            return f"{value:.1f}"
+        return (
+            p_figure(value)
+            if name == "p"
+            else figure(value, None, 4)
+            if name in ("statistic", "cv_rmse")
+            else f"{value:.4f}"
+        )
+
+    print(*aligned([list(columns), *([cell(*pair) for pair in record.items()] for record in records)], left), sep="\n")
+    if notes:
+        print("", *(line for note in notes for line in wrapped(note.text, "  ")), sep="\n")

@@ -1,0 +1,121 @@
+"""Arguments and flags that several commands share, and their translation for the library."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from leastwise.api.calls import Normal, read
+from leastwise.errors import LeastwiseError, quoted, require_choice
+from leastwise.models.fit import Options
+
+Data = Annotated[str, Argument(help="A file, a folder of Parquet files, or - for standard input.", show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print strict JSON.")]
+Alpha = Annotated[float, Option(help="0.05 gives 95% intervals.")]
+
+
+def _reading(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading the data", show_default=False)
+
+
+def _fitting(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="The model", show_default=False)
+
+
+def reader(
+    sheet: Annotated[str | None, _reading("The workbook's sheet.")] = None,
+    encoding: Annotated[str | None, _reading("Such as utf-8 or cp1252.")] = None,
+    delimiter: Annotated[str | None, _reading("One character, or tab.")] = None,
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None,
+    dayfirst: Annotated[bool | None, _reading("How to read 01/02/2024.", "--dayfirst/--monthfirst")] = None,
+    header: Annotated[int | None, _reading("The header's line, from 1.")] = None,
+    totals: Annotated[bool | None, _reading("Whether the last row holds totals.", "--totals/--no-totals")] = None,
+    missing: Annotated[
+        list[str] | None, _reading("A word for a missing value; repeat it. Replaces the usual ones.")
+    ] = None,
+    scheduler: Annotated[str | None, _reading("The address of a Dask cluster to read the file on.")] = None,
+) -> Callable[[Any], Any]:
+    return functools.partial(read, **locals())
+
+
+def modelling(
+    model: Annotated[str, _fitting("ols (the default), logit or bayes.")] = "ols",
+    weights: Annotated[str | None, _fitting("The column of weights.", metavar="COLUMN")] = None,
+    cov: Annotated[str, _fitting("Standard errors: classical, HC0 to HC3, or HAC.")] = "classical",
+    lags: Annotated[int | None, _fitting("Lags for --cov HAC.")] = None,
+    cluster: Annotated[str | None, _fitting("Cluster the standard errors by this column.", metavar="COLUMN")] = None,
+    exclude: Annotated[list[str] | None, _fitting("Rows to leave out, counting from 0.", metavar="ROW,...")] = None,
+    event: Annotated[str | None, _fitting("For logit: the outcome's value to model.")] = None,
+    firth: Annotated[bool, _fitting("For logit: Firth's penalty, which fits under separation.", "--firth")] = False,
+    prior: Annotated[
+        list[str] | None, _fitting("For bayes: a coefficient's normal prior.", metavar="NAME=MEAN,SD")
+    ] = None,
+) -> tuple[str, Options, list[int] | None]:
+    require_choice("--model", model, ("ols", "logit", "bayes"))
+    likelihood = {"--weights": weights, "--cov": cov != "classical", "--cluster": cluster, "--lags": lags is not None}
+    for models, flags in (
+        (("logit",), {"--event": event, "--firth": firth}),
+        (("bayes",), {"--prior": prior}),
+        (("ols", "logit"), likelihood),
+    ):
+        if model not in models and (given := [flag for flag, value in flags.items() if value]):
+            raise LeastwiseError(f"{given[0]} goes with --model {' or '.join(models)}, not {model}.")
+    rows = [row for text in exclude or () for row in re.split(r"[\s,\[\]]+", text) if row]
+    if wrong := [row for row in rows if not (row.isdecimal() and len(row) < 19)]:
+        raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
+    priors = dict(map(_prior, prior or ()))
+    return model, Options(weights, cov, lags, cluster, event, firth, priors), list(map(int, rows)) or None
+
+
+def _prior(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, numbers = text.rpartition("=")
+    try:
+        mean, sd = map(float, numbers.split(","))
+    except ValueError:
+        raise LeastwiseError(f"--prior takes NAME=MEAN,SD, as in x=0,2.5, not {quoted(text)}.") from None
+    Normal(mean, sd)
+    return name.strip(), (mean, sd)
+
+
+def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, str]:
+    """COLUMN=VALUE pairs. A name may start with an equals sign."""
+    found = {}
+    for text in texts or ():
+        if (at := text.find("=", 1)) < 0:
+            raise LeastwiseError(f"{flag} takes COLUMN=VALUE, not {quoted(text)}.")
+        if (name := text[:at].strip()) in found:
+            raise LeastwiseError(f"{flag} gives {quoted(name)} twice. Give it once.")
+        found[name] = text[at + 1 :]
+    return found
+
+
+def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command each group's parameters as flags, and pass it the group's result under the group's name."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shared = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        def run(**given: Any) -> None:
+            results = {
+                name: groups[name](**{flag: given.pop(flag) for flag in flags}) for name, flags in shared.items()
+            }
+            command(**given, **results)
+
+        own = [
+            parameter for parameter in inspect.signature(command).parameters.values() if parameter.name not in groups
+        ]
+        every = [
+            p.replace(kind=p.KEYWORD_ONLY)
+            for p in (*own, *(flag for flags in shared.values() for flag in flags.values()))
+        ]
+        functools.update_wrapper(run, command)
+        run.__dict__["__signature__"], run.__annotations__ = (
+            inspect.Signature(every),
+            {p.name: p.annotation for p in every},
+        )
+        return run
+
+    return decorate

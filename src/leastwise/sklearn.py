@@ -1,0 +1,150 @@
+"""scikit-learn estimators over the same engine. Neither is penalised.
+
+Where `ols` or `logit` would refuse, these warn and give a defined fit: columns that the rows cannot support get
+a coefficient of 0, a constant outcome is predicted as that constant, and separated classes get Firth's estimates.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("leastwise.sklearn needs scikit-learn. Install leastwise with its `sklearn` extra.") from error
+
+from leastwise.api.calls import fit_model
+from leastwise.api.result import Result
+from leastwise.design.encoder import Mask
+from leastwise.design.learn import learn
+from leastwise.errors import ConstantOutcomeError, LeastwiseError, SeparationError, warn
+from leastwise.formula import parse, spell
+from leastwise.models.fit import Options
+from leastwise.models.fitting import needs_of
+from leastwise.models.ols import solve_reliably
+from leastwise.numerics.doubledouble import Array
+from leastwise.sources import open_table, select
+
+__all__ = ["LinearRegression", "LogisticRegression"]
+
+
+def _weights(given: Any, rows: int) -> Array:
+    weights: Array = check_array(
+        np.full(rows, given) if np.isscalar(given) else given, ensure_2d=False, input_name="sample_weight"
+    )
+    if weights.shape != (rows,) or not weights.any():
+        raise LeastwiseError(
+            f"sample_weight needs one weight for each of the {rows:,} rows, and they must not all be zero."
+        )
+    return weights
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    result_: Result | None
+
+    def __init__(self, *, fit_intercept: bool = True) -> None:
+        self.fit_intercept = fit_intercept
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled estimator goes into production, so it takes none of the training rows along."""
+        state = copy.copy(super().__getstate__())
+        if isinstance(state.get("result_"), Result):
+            state["result_"] = state["result_"]._without_rows()
+        return dict(state)
+
+    def _fit(self, model: str, X: Array, y: Array, sample_weight: Any) -> tuple[Array, float]:
+        """The slopes and the intercept."""
+        names = [str(name) for name in getattr(self, "feature_names_in_", ())]
+        if not all(names) or len({*names, "Intercept"}) != X.shape[1] + 1:
+            names = [f"x{at}" for at in range(X.shape[1])]
+        outcome, weight = (
+            next(name for n in range(len(names) + 1) if (name := stem + "_" * n) not in names)
+            for stem in ("y", "weight")
+        )
+        data, rows, options = dict(zip(names, X.T)) | {outcome: y}, len(X), Options()
+        if sample_weight is not None:
+            data[weight] = _weights(sample_weight, len(X))
+            rows, options = int(np.count_nonzero(data[weight])), Options(weight)
+
+        def formula(used: list[str]) -> str:
+            return f"{outcome} ~ {' + '.join(['1' if self.fit_intercept else '0', *map(spell, used)]).removeprefix('1 + ')}"
+
+        used = names
+        if rows < len(names) + self.fit_intercept:
+            parsed, mask = parse(formula(names)), Mask(options.weights)
+            learned = learn(select(open_table(data), needs_of("ols", parsed, mask)), parsed, mask)
+            kept = solve_reliably(learned.frame, learned.gram)[0].solution.kept[int(self.fit_intercept) :]
+            used = [name for name, keep in zip(names, kept) if keep]
+            warn(
+                f"There are too few rows ({rows}) for {len(names)} columns. The last {len(names) - len(used)} that add nothing get 0."
+            )
+        try:
+            self.result_ = fit_model(model, formula(used), data, options, None, None, None)
+        except SeparationError:
+            warn("The classes show separation, so these are Firth's penalised estimates.")
+            self.result_ = fit_model(model, formula(used), data, Options(options.weights, firth=True), None, None, None)
+        except ConstantOutcomeError:
+            if model == "logit" or (y.any() and not self.fit_intercept):
+                raise
+            warn("The outcome is constant, so it is predicted as that constant, and result_ is None.")
+            self.result_ = None
+            return np.zeros(len(names)), float(y[0] if sample_weight is None else y[data[weight].argmax()])
+        params = np.nan_to_num(self.result_._fit.coefficients.known).tolist()
+        intercept = params.pop(0) if self.fit_intercept else 0.0
+        slopes = dict(zip(used, params))
+        return np.array([slopes.get(name, 0.0) for name in names]), intercept
+
+    def _linear_predictor(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        return np.asarray(X @ self.coef_.ravel() + self.intercept_)
+
+
+class LinearRegression(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Least squares for one outcome. After `fit`, `result_` is the full leastwise result."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], y_numeric=True)
+        self.coef_, self.intercept_ = self._fit("ols", X, np.asarray(y, float), sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._linear_predictor(X)
+
+
+class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic regression for two classes. After `fit`, `result_` is the full result, for the event `classes_[1]`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        self.classes_ = np.unique(y)
+        check_classification_targets(self.classes_)
+        if len(self.classes_) != 2:
+            raise LeastwiseError(f"Only binary classification is supported, and y has {len(self.classes_)} class(es).")
+        slopes, intercept = self._fit("logit", X, (y == self.classes_[1]).astype(np.int8), sample_weight)
+        self.coef_, self.intercept_ = slopes[None], np.array([intercept])
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        return self._linear_predictor(X)
+
+    def predict_proba(self, X: Any) -> Array:
+        return np.asarray(expit(self.decision_function(X)[:, None] * [-1, 1]))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return np.asarray(log_expit(self.decision_function(X)[:, None] * [-1, 1]))
+
+    def predict(self, X: Any) -> Array:
+        events = self.decision_function(X) > 0
+        return np.asarray(self.classes_[events.astype(int)])

@@ -1,0 +1,315 @@
+"""Files as people save them give the clean file's result, or a message with the cause and the place."""
+
+import csv
+import datetime
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from support import close, notes, refused
+
+import leastwise as lw
+from leastwise.sources.dates import read_dates
+from leastwise.sources.numerals import read_numbers
+
+TABLE = pd.read_csv(ROOT / "examples/penguins.csv").dropna().iloc[::3].reset_index(drop=True)
+TABLE = TABLE[["species", "bill_length_mm", "body_mass_g", "island"]].astype({"body_mass_g": int})
+FORMULA = "body_mass_g ~ bill_length_mm + species"
+CLEAN = TABLE.to_csv(index=False)
+HEADER, *LINES = CLEAN.splitlines()
+WANT = lw.ols(FORMULA, TABLE)
+TOTALS = f"{TABLE.bill_length_mm.sum():.1f},{TABLE.body_mass_g.sum()}"
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def saved(request, tmp_path):
+    if request.param == "in pieces":
+        request.getfixturevalue("in_small_pieces")
+
+    def save(content, name="p[1].csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def text(*lines):
+    return "\n".join(lines) + "\n"
+
+
+def spelled(column, spell, **options):
+    return TABLE.assign(**{column: TABLE[column].map(spell)}).to_csv(index=False, **options)
+
+
+def with_cell(column, value, line=60):
+    lines = [HEADER, *LINES]
+    cells = lines[line - 1].split(",")
+    cells[list(TABLE).index(column)] = value
+    return text(*lines[: line - 1], ",".join(cells), *lines[line:])
+
+
+SAME = {
+    "windows": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), ""),
+    "old mac": (CLEAN.replace("\n", "\r"), ""),
+    "no last newline": (CLEAN.strip(), ""),
+    "gzip": (gzip.compress(CLEAN.encode()), ""),
+    "utf-16 tabs": (CLEAN.replace(",", "\t").encode("utf-16"), "utf-16"),
+    "cp1252": (CLEAN.replace("Dream", "Rêve").encode("cp1252"), "cp1252"),
+    "bars": (CLEAN.replace(",", "|"), "bars"),
+    "lined up": (TABLE.to_string(index=False), "spaces"),
+    "decimal comma": (TABLE.to_csv(index=False, sep=";", decimal=","), "decimal comma"),
+    "quoted decimal comma": (TABLE.to_csv(index=False, decimal=","), "decimal comma"),
+    "all quoted": (TABLE.to_csv(index=False, quoting=csv.QUOTE_ALL), ""),
+    "quoted after spaces": (TABLE.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).replace(",", ", "), ""),
+    "line breaks in quotes": (spelled("island", lambda name: f'{name},\n"far"\n' * 3), ""),
+    "inch marks and breaks": (
+        spelled("island", lambda name: "X" if name == "Dream" else "a\nb").replace("X", '5"'),
+        "",
+    ),
+    "thousands": (spelled("body_mass_g", "{:,}".format), ""),
+    "thousands by points": (spelled("body_mass_g", lambda v: f"{v:,}".replace(",", "."), sep=";", decimal=","), ""),
+    "thousands by spaces": (spelled("body_mass_g", lambda v: f"{v:,}".replace(",", "\u202f")), ""),
+    "currency": (spelled("body_mass_g", "${:,.2f}".format), ""),
+    "percent": (spelled("bill_length_mm", lambda v: f"{v * 100:.0f}%"), "fractions"),
+    "padded": (CLEAN.replace(",", "  ,  "), ""),
+    "header in words": (CLEAN.replace("body_mass_g", " Body Mass  G"), ""),
+    "titles": (text("Penguins, by body_mass_g", "sep=,", ",,,", "", CLEAN), "above the header"),
+    "units": (text(HEADER, ",(mm),g,", *LINES), "units"),
+    "blank lines": (text(HEADER, "", *LINES[:50], "", "  ", *LINES[50:], ",,,", ""), ""),
+    "footnotes": (text(CLEAN, "Source: Gorman, Williams, Fraser", "* weighed wet"), "2 footnotes"),
+    "footnote without a gap": (text(HEADER, *LINES, "Collected at Palmer Station,,,"), "footnote"),
+    "totals": (text(HEADER, *LINES, f"Total,{TOTALS},"), "totals"),
+    "totals and a footnote": (text(HEADER, *LINES, "", f",{TOTALS},", "", "Draft"), "totals"),
+    "trailing delimiters": (text(HEADER, *(f"{line}," for line in LINES)), ""),
+    "dirt elsewhere": (with_cell("island", "#REF! \x01"), ""),
+    "padded level": (with_cell("species", "Gentoo\u00a0"), ""),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_an_awkward_file_gives_the_clean_result(name, saved):
+    fit = lw.ols(FORMULA, saved(SAME[name][0]))
+    assert fit.nobs == len(TABLE) and fit.params.index.equals(WANT.params.index)
+    close(fit.params, WANT.params, 11)
+    assert SAME[name][1] in notes(fit)
+
+
+REFUSED = {
+    "stray word": (with_cell("bill_length_mm", "n.d."), ["bill_length_mm", "line 60", "'n.d.'", "missing=", "C("]),
+    "stray word first": (with_cell("bill_length_mm", "unknown", 2), ["line 2", "'unknown'"]),
+    "stray word last": (with_cell("body_mass_g", "#DIV/0!", len(LINES) + 1), [f"line {len(LINES) + 1}"]),
+    "stray after breaks": (
+        with_cell("bill_length_mm", "?").replace("Torgersen", '"a\nb"', 1).replace("\n", "\n\n", 1),
+        ["line 62"],
+    ),
+    "infinite": (with_cell("bill_length_mm", "inf"), ["infinite", "line 60"]),
+    "mixed marks": (with_cell("bill_length_mm", '"45,5"'), ["decimal", "line 60"]),
+    "mixed percent": (with_cell("bill_length_mm", "45%"), ["percent", "line 60"]),
+    "case": (with_cell("species", "gentoo"), ["lower(species)", "C(species)"]),
+    "long row": (with_cell("island", "a,b"), ["line 60", "5 cells"]),
+    "short row": (text(HEADER, *LINES[:58], "Gentoo,1,2", *LINES[58:]), ["line 60", "3 cells"]),
+    "cut off": (CLEAN[:-13], [f"line {len(LINES) + 1}", "cut off"]),
+    "cut off in the first cell": (CLEAN + "Chinst", ["cut off"]),
+    "cut-off gzip": (gzip.compress(CLEAN.encode())[:-40], ["cut off"]),
+    "open quote": (with_cell("island", '"Biscoe'), ["quote", "line 60"]),
+    "open quote at the end": (with_cell("island", '"Biscoe', len(LINES) + 1), ["quote"]),
+    "two open quotes": (with_cell("island", '"Biscoe').replace("Torgersen", '"Torgersen', 1), ["quote", "line 2"]),
+    "duplicate header": (CLEAN.replace("island", "species"), ["duplicated", "columns 1"]),
+    "no such column": (text("Title", CLEAN.replace("bill_length_mm", "bill_len")), ["Did you mean 'bill_len'"]),
+    "header only": (HEADER, ["no rows"]),
+    "empty": ("", ["nothing"]),
+    "binary": (bytes(range(256)) * 9, ["p[1].csv"]),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_faulty_file_is_refused_with_its_place(name, saved):
+    refused(lambda: lw.ols(FORMULA, saved(REFUSED[name][0])), *REFUSED[name][1])
+
+
+@pytest.mark.parametrize("word", ["", "NA", "n/a", "#N/A", "NaN", "Null", "none", ".", " - "])
+def test_missing_numbers(word, saved):
+    close(lw.ols(FORMULA, saved(with_cell("bill_length_mm", word))).params, lw.ols(FORMULA, TABLE.drop(58)).params, 11)
+
+
+def test_missing_text_and_the_option_that_replaces_the_list(saved):
+    assert "species[T.None]" in lw.ols(FORMULA, saved(with_cell("species", "None"))).params
+    path = saved(with_cell("species", "NA"))
+    with pytest.warns(lw.LeastwiseWarning, match="'NA'"):
+        assert lw.ols(FORMULA, path).nobs == len(TABLE) - 1
+    assert "species[T.NA]" in lw.ols(FORMULA, lw.read(path, missing=[])).params
+    for code in ("-999", "-999.0"):
+        assert lw.ols(FORMULA, lw.read(saved(with_cell("body_mass_g", code)), missing=[-999])).nobs == len(TABLE) - 1
+
+
+def test_levels_that_differ_in_case_can_be_merged_or_kept(saved):
+    path = saved(with_cell("species", "gentoo"))
+    close(lw.ols(FORMULA.replace("species", "lower(species)"), path).params, WANT.params, 11)
+    assert "differ only in case" in notes(lw.ols(FORMULA.replace("species", "C(species)"), path))
+
+
+def test_levels_are_normalised_and_identifiers_kept_apart(saved):
+    ids, names = ["007", "7", "10"], ["é", "e\N{COMBINING ACUTE ACCENT}", "o"]
+    rows = [f"{at % 5},{ids[at % 3]},{names[at % 4 % 3]}" for at in range(24)]
+    fit = lw.ols("y ~ C(id) + g", saved(text("y,id,g", *rows)))
+    assert list(fit.params.index) == ["Intercept", "C(id)[T.7]", "C(id)[T.10]", "g[T.é]"]
+    close(fit.predict(saved(text("id,g", "007,o"), "new.csv")), fit.params[:1], 12)
+
+
+def test_a_scale_with_one_word_is_no_factor_unasked(saved):
+    path = saved(text("y,kids", *(f"{at % 7},{['0', '1', '3+', '3+', '3+'][at % 5]}" for at in range(40))))
+    refused(lambda: lw.ols("y ~ kids", path), "'3+'", "C(kids)")
+    assert len(lw.ols("y ~ C(kids)", path).params) == 3
+
+
+def test_the_decimal_mark_is_settled_from_the_whole_file(saved):
+    rows = [f"{at % 9};{at % 7 + 1}.{at % 4}50" for at in range(300)]
+    vague = saved(text("y;x", *rows))
+    refused(lambda: lw.ols("y ~ x", vague), "decimal=", "line 2")
+    slope = lw.ols("y ~ x", lw.read(vague, decimal=".")).params["x"]
+    close(lw.ols("y ~ x", lw.read(vague, decimal=",")).params["x"], slope / 1000, 10)
+    for delimiter in ";\t":
+        late = saved(text("y;x", *rows, "4,5;", "1;").replace(";", delimiter))
+        close(lw.ols("y ~ x", late).params["x"], slope / 1000, 10)
+    close(lw.ols("y ~ 1", saved(text("y", *["1"] * 999, "1.5"))).params, [1.0005], 13)
+
+
+def test_totals_without_a_text_column_are_ambiguous(saved):
+    path = saved(text("y,x", "1,2", "3,3", "2,7", "6,12"))
+    refused(lambda: lw.ols("y ~ x", path), "totals=", "line 5")
+    assert [lw.ols("y ~ x", lw.read(path, totals=totals)).nobs for totals in (True, False)] == [3, 4]
+    assert lw.ols("y ~ x", saved(text("y,x", "1,2", "3,3", "2,7", "6,13"))).nobs == 4
+    assert lw.ols("body_mass_g ~ 1", saved(text(HEADER, *LINES, f"Total,{TOTALS},"))).nobs == len(TABLE)
+    assert lw.ols(FORMULA, saved(text(HEADER, *LINES, f"Gentoo,{TOTALS},Dream"))).nobs == len(TABLE) + 1
+
+
+def test_a_row_of_units_supplies_them(saved):
+    assert "extra ft of x" in lw.ols("y ~ x", saved(text("y,x", "kg,ft", "1,2", "3,3", "2,7", "6,13"))).explain()
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", '"%B %d, %Y"', "%Y年%m月%d日", "%Y-%m-%dT00:00:00Z"],
+)
+def test_dates_are_a_trend_per_day(spelling, saved):
+    days = pd.date_range("2023-01-01", periods=150)
+    fit = lw.ols(
+        "y ~ day", saved(text("day,y", *(f"{day:{spelling}},{2 * at + at % 2}" for at, day in enumerate(days))))
+    )
+    close(fit.params, lw.ols("y ~ day", {"day": days, "y": 2 * np.arange(150) + np.arange(150) % 2}).params, 12)
+    close(fit.predict({"day": [f"{days[32]:{spelling}}".strip('"')]}), fit.fittedvalues[32:33], 12)
+    refused(lambda: fit.predict({"day": [19400]}), "dates")
+
+
+def test_dates_that_do_not_settle_their_order_are_refused(saved):
+    path = saved(text("day,y", "01/02/2024,1", "01/03/2024,3", "01/04/2024,4"))
+    refused(lambda: lw.ols("y ~ day", path), "dayfirst=", "line 2")
+    close(lw.ols("y ~ day", lw.read(path, dayfirst=False)).params["day"], 1.5)
+    refused(lambda: lw.ols("y ~ day", saved(text("day,y", "13/02/2024,1", "02/13/2024,3"))), "mixes", "line 3")
+
+
+def test_new_rows_take_the_fits_formats_and_are_never_dropped(saved):
+    fit = lw.ols("y ~ x", saved(text("y;x", "1,5;1.000", "2,5;2.000", "4,25;3.000")))
+    close(
+        fit.predict(saved(text("x", "1.500", "", "NA", "2.500"), "new.csv")),
+        fit.predict({"x": [1500, None, None, 2500]}),
+    )
+    assert len(fit.predict(saved(text("x;z", "1;2", "2;3", "3;5"), "new.csv"))) == 3
+
+
+def test_a_header_can_be_given(saved):
+    close(lw.ols(FORMULA, lw.read(saved(text(*LINES)), header=list(TABLE))).params, WANT.params, 11)
+    close(lw.ols(FORMULA, lw.read(saved(text(HEADER, "a,b", CLEAN)), header=3)).params, WANT.params, 11)
+
+
+def test_a_line_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "long.csv").write_text("y,x\n1,2\n3," + "9" * 30_000_000)
+    refused(lambda: lw.ols("y ~ x", tmp_path / "long.csv"), "limit")
+    (tmp_path / "wide.csv").write_text("y,x" + ",a" * 150_000 + "\n1,2\n")
+    refused(lambda: lw.ols("y ~ x", tmp_path / "wide.csv"), "columns")
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "ods"])
+def test_workbooks(suffix, tmp_path):
+    path = tmp_path / f"book.{suffix}"
+    rows = [
+        ["Survey"],
+        [],
+        list(TABLE),
+        [None, "mm", "g"],
+        *TABLE.to_numpy().tolist(),
+        ["Total", *TABLE.iloc[:, 1:3].sum()],
+    ]
+    rows[50][1] = str(rows[50][1])
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["Penguins"]}).to_excel(book, sheet_name="Notes", index=False)
+        pd.DataFrame(rows).to_excel(book, sheet_name="Birds", index=False, header=False)
+    close(lw.ols(FORMULA, path).params, WANT.params, 11)
+    with pd.ExcelWriter(path) as book:
+        TABLE.to_excel(book, sheet_name="Old", index=False)
+        TABLE.astype(object).replace({TABLE.bill_length_mm[0]: "lost"}).to_excel(book, sheet_name="New", index=False)
+    refused(lambda: lw.ols(FORMULA, path), "'Old'", "sheet=")
+    refused(lambda: lw.ols(FORMULA, lw.read(path, sheet="New")), "'lost'", "line 2")
+
+
+def test_a_workbook_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("leastwise.sources.workbook.MAX_UNPACKED_BYTES", 1 << 20)
+    with zipfile.ZipFile(tmp_path / "huge.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", " " * (2 << 20))
+    refused(lambda: lw.ols(FORMULA, tmp_path / "huge.xlsx"), "unpacks", "limit")
+
+
+@given(
+    st.decimals(-1e9, 1e9, places=2),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+    st.sampled_from(["{}", "€{}", "{} €", "NT${}"]),
+)
+def test_written_numbers_read_back(value, marks, frame):
+    digits = f"{abs(value):,}".translate(str.maketrans(",.", marks))
+    assert read_numbers(pa.array(["−" * (value < 0) + frame.format(digits)]), marks[1])[0] == float(value)
+
+
+@given(
+    st.datetimes(datetime.datetime(1000, 1, 1)),
+    st.sampled_from(["%Y-%m-%d %H:%M:%S", "%d/%m/%Y %I:%M:%S %p", "%a %d %B %Y %H:%M:%S"]),
+)
+def test_written_dates_read_back(moment, spelling):
+    want = (moment.replace(microsecond=0) - datetime.datetime(1970, 1, 1)).total_seconds() / 86_400
+    assert read_dates(pa.array([moment.strftime(spelling)]), True)[0] == want
+
+
+CELLS = st.one_of(
+    st.text("0123456789.,-−/%$e :()", max_size=11), st.text(max_size=4), st.sampled_from(["1", "2.5", "NA", "1/2/2024"])
+)
+
+
+@given(st.lists(CELLS, min_size=1, max_size=6), st.sampled_from(["x", "C(x)"]))
+def test_any_cells_give_a_fit_or_a_refusal(cells, term):
+    try:
+        assert np.isfinite(lw.ols(f"y ~ {term}", {"x": cells * 3, "y": np.arange(3 * len(cells))}).params.iloc[0])
+    except lw.LeastwiseError as error:
+        assert str(error)
+
+
+@given(content=st.one_of(st.binary(), st.text('12,;." \r\nxy', max_size=40).map(lambda body: f"y,x\n{body}".encode())))
+def test_any_bytes_give_a_fit_or_a_refusal(content, tmp_path):
+    (tmp_path / "any.csv").write_bytes(content)
+    try:
+        assert lw.ols("y ~ x", tmp_path / "any.csv").nobs >= 2
+    except lw.LeastwiseError as error:
+        assert str(error)
+
+
+@given(remarks=st.lists(st.text('a,"\n\r ', max_size=30), min_size=60, max_size=90))
+def test_cutting_never_loses_a_row(remarks, tmp_path, in_small_pieces):
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows([("y", "x", "remark"), *((at * at, at, remark) for at, remark in enumerate(remarks))])
+    (tmp_path / "quoted.csv").write_bytes(buffer.getvalue().encode())
+    close(lw.ols("y ~ x", tmp_path / "quoted.csv").params["x"], len(remarks) - 1, 12)

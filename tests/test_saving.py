@@ -1,0 +1,79 @@
+import json
+import os
+
+import pandas as pd
+import pytest
+from conftest import ROOT
+from support import close, refused
+
+import leastwise as lw
+
+STORED = ROOT / "tests/saved"
+MODELS = {
+    "ols": lambda data: lw.ols(
+        "log(bwt) ~ poly(age, 2) + scale(lwt) * C(race, Sum) + smoke + I(1 - smoke)", data, weights="lwt", cov="HC3"
+    ),
+    "panel": lambda data: lw.ols(
+        "bwt ~ . - low - smoke + C(shelf)",
+        data.assign(shelf=data.index // 1.5)[["bwt", "age", "low", "smoke", "shelf", "ftv"]],
+        cluster="ftv",
+    ),
+    "logit": lambda data: lw.logit("low ~ lwt + lower(race) + I(age > 30)", data, firth=True, units={"lwt": "lb"}),
+    "bayes": lambda data: lw.bayes("bwt ~ lwt + race", data, priors={"lwt": lw.Normal(4, 2)}),
+}
+
+
+@pytest.fixture
+def new(birthwt):
+    return birthwt[::12].assign(lwt=birthwt.lwt * 1.2, shelf=birthwt.index.to_series() // 1.5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_summarises_and_predicts_exactly_as_before(name, birthwt, new, tmp_path):
+    fit = MODELS[name](birthwt)
+    fit.save(tmp_path / "m.json")
+    loaded = lw.load(tmp_path / "m.json")
+    assert type(loaded) is type(fit) and loaded.summary() == fit.summary() and loaded.notes == fit.notes
+    pd.testing.assert_frame_equal(loaded.prediction_table(new), fit.prediction_table(new), check_exact=True)
+    pd.testing.assert_frame_equal(loaded.coefficients(), fit.coefficients(), check_exact=True)
+    for needs_rows in (lambda: loaded.resid, loaded.check, loaded.effects, loaded.plot):
+        refused(needs_rows, "rows")
+    loaded.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == (tmp_path / "m.json").read_text()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.json")), ids=lambda path: path.stem)
+def test_models_stored_by_every_release_still_open(path, birthwt, new):
+    """These files are never rewritten. A new format version adds files beside them."""
+    loaded, fit = lw.load(path), MODELS[path.stem.split("-")[0]](birthwt)
+    close(loaded.prediction_table(new), fit.prediction_table(new))
+    close(loaded.coefficients(), fit.coefficients(), 7)
+
+
+def test_the_file_does_not_grow_with_the_rows(birthwt, tmp_path):
+    for name, data in (("few", birthwt), ("many", pd.concat([birthwt] * 50))):
+        MODELS["logit"](data).save(tmp_path / name)
+    assert (tmp_path / "many").stat().st_size < 1.1 * (tmp_path / "few").stat().st_size
+
+
+def test_damaged_and_newer_files_are_refused(tmp_path):
+    text, path = (STORED / "logit-1.json").read_text(), tmp_path / "m.json"
+    for content, word in (
+        (text[:900], "damaged"),
+        (text.replace('"nobs": 189', '"nobs": 188'), "damaged"),
+        (json.dumps(json.loads(text) | {"version": 2}), "newer"),
+        ("y,x\n1,2", "not a saved"),
+        ("[" * 100_000, "not a saved"),
+    ):
+        path.write_text(content)
+        refused(lambda: lw.load(path), word)
+
+
+def test_a_failed_save_leaves_the_old_file(birthwt, tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "m.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    refused(lambda: MODELS["logit"](birthwt).save(path), "No space")
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

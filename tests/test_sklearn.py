@@ -1,0 +1,56 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn import linear_model
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import close
+
+import leastwise as lw
+from leastwise.sklearn import LinearRegression, LogisticRegression
+
+PAIRS = [
+    (LinearRegression, linear_model.LinearRegression, "bwt"),
+    (
+        LogisticRegression,
+        lambda **options: linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12, **options),
+        "low",
+    ),
+]
+
+
+@parametrize_with_checks([LinearRegression(), LogisticRegression()])
+def test_scikit_learns_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(("ours", "theirs", "outcome"), PAIRS)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_answers_are_scikit_learns(ours, theirs, outcome, intercept, birthwt):
+    x, y = birthwt[["age", "lwt", "smoke"]].set_axis(["y", "mother's `weight`", "a + b"], axis=1), birthwt[outcome]
+    fit, want = (kind(fit_intercept=intercept).fit(x, y, birthwt.ftv) for kind in (ours, theirs))
+    close(np.append(fit.coef_, fit.intercept_), np.append(want.coef_, want.intercept_), 7)
+    assert fit.result_.params.index[-1] == "a + b"
+    close(*(cross_val_score(make_pipeline(StandardScaler(), kind()), x, y) for kind in (ours, theirs)), 7)
+
+
+def test_what_the_library_refuses_gets_a_defined_fit_and_a_warning(random):
+    x = random.normal(size=(4, 6))
+    with pytest.warns(lw.LeastwiseWarning, match="too few rows"):
+        wide = LinearRegression().fit(x, [1, 2, 3, 5])
+    close(wide.predict(x), [1, 2, 3, 5])
+    assert not wide.coef_[3:].any()
+    with pytest.warns(lw.LeastwiseWarning, match="constant"):
+        close(LinearRegression().fit(x[:, :1], [2] * 4).predict([[9]]), [2])
+    with pytest.warns(lw.LeastwiseWarning, match="Firth"):
+        split = LogisticRegression().fit([[1], [2], [3], [4]], list("aabb"))
+    close(split.coef_[0], lw.logit("y ~ x", {"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}, firth=True).params[1:])
+
+
+def test_a_pickled_estimator_holds_no_training_rows(random):
+    fit = LinearRegression().fit(random.normal(size=(5000, 2)), random.normal(size=5000))
+    assert len(stored := pickle.dumps(fit)) < 10_000
+    assert pickle.loads(stored).result_.summary() == fit.result_.summary() and len(fit.result_.resid) == 5000
