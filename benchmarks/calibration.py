@@ -61,6 +61,12 @@ def twin(d, random):
     return d | {"t": d["z"] + 0.1 * random.normal(size=len(d["z"]))}
 
 
+def levelling_off(floor):
+    return logistic(
+        lambda d, e: 4 * d["z"] + 1.5 * (d["x"] - 5.5), link=lambda v: floor + (1 - 2 * floor) * expit(5 * v)
+    )
+
+
 SOUND = {
     "one predictor": linear(lambda d, e, r: d["x"] + e, "y ~ x"),
     "numbers and a factor": linear(lambda d, e, r: mean(d) + e),
@@ -102,11 +108,14 @@ FAULTS = {
         logistic(lambda d, e: 1.5 * d["z"] * (d["g"] - 0.7), "y ~ z + C(g)"),
     ),
     "logistic: one mistyped predictor": ("influence", logistic(risk, change=set_rows(1, x=55, y=0))),
-    "logistic: risk levels off at 20% and 80%": (
-        "calibration",
-        logistic(lambda d, e: 4 * d["z"] + 1.5 * (d["x"] - 5.5), link=lambda v: 0.2 + 0.6 * expit(5 * v)),
-    ),
+    "logistic: risk levels off at 15% and 85%": ("calibration", levelling_off(0.15)),
     "logistic: streaks": ("independence", logistic(lambda d, e: risk(d) + 1.5 * streaky(e, 0.9))),
+}
+# Faults near the limit of what 300 rows can show.
+FAINT = {
+    "faint: a slight parabola": ("linearity", linear(lambda d, e, r: mean(d) + 0.04 * (d["x"] - 5.5) ** 2 + e)),
+    "faint: t(4) errors": ("normality", linear(lambda d, e, r: mean(d) + r.standard_t(4, len(e)))),
+    "faint: risk levels off at 20% and 80%": ("calibration", levelling_off(0.2)),
 }
 
 
@@ -128,7 +137,7 @@ def alarms(scenario, n, runs):
 
 def _job(job):
     name, n, runs = job
-    return alarms((SOUND | HARMLESS).get(name) or FAULTS[name][1], n, runs)
+    return alarms((SOUND | HARMLESS).get(name) or (FAULTS | FAINT)[name][1], n, runs)
 
 
 def main(runs):
@@ -141,10 +150,11 @@ def main(runs):
         for name, shares in zip(HARMLESS, pool.map(_job, [(name, 200_000, runs // 10) for name in HARMLESS])):
             print(f"| {name} | {shares['any']:.0%} |")
         print(
-            "\n| Planted fault, 300 rows | Check | Says `matters` | Others that do, in 10% of runs or more |\n| --- | --- | --- | --- |"
+            "\n| Planted fault, 300 rows | Check | Says `matters` | Others that do, "
+            "in 10% of runs or more |\n| --- | --- | --- | --- |"
         )
         for (name, (check, _)), shares in zip(
-            FAULTS.items(), pool.map(_job, [(name, 300, runs // 2) for name in FAULTS])
+            (FAULTS | FAINT).items(), pool.map(_job, [(name, 300, runs // 2) for name in FAULTS | FAINT])
         ):
             others = ", ".join(
                 f"{key} {share:.0%}" for key, share in shares.items() if key not in (check, "any") and share >= 0.1

@@ -67,7 +67,8 @@ def test_rows_stay_lazy(client, tmp_path):
         (fit.predict(frame), want.predict(TABLE)),
         (fit.prediction_table(frame), want.prediction_table(TABLE)),
     ):
-        assert dask.is_dask_collection(lazy) and (found := lazy.compute()).index.equals(values.index)
+        found = lazy.compute()
+        assert dask.is_dask_collection(lazy) and found.index.equals(values.index)
         close(found, values, 9)
     close(fit.cross_validate().rmse, want.cross_validate().rmse, 10)
     close(lw.correlate(frame, ["x", "y"])["estimate"], lw.correlate(TABLE, ["x", "y"])["estimate"], 10)

@@ -313,3 +313,54 @@ def test_cutting_never_loses_a_row(remarks, tmp_path, in_small_pieces):
     csv.writer(buffer).writerows([("y", "x", "remark"), *((at * at, at, remark) for at, remark in enumerate(remarks))])
     (tmp_path / "quoted.csv").write_bytes(buffer.getvalue().encode())
     close(lw.ols("y ~ x", tmp_path / "quoted.csv").params["x"], len(remarks) - 1, 12)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["name,x", "Ann Lee,1", "Bob Ray,2", "Cy Young,", "Di Fox,"],
+        ["name,x", "a,1", "b,2", "c,3", ","],
+        ["z,x", "1,1", "2,2", "3,3", "6,6"],
+        ["name,g", "Alien: Covenant,a", "Up,a", "", "Up again,b", "Dune: Part Two,b"],
+    ],
+)
+def test_nothing_that_could_be_a_new_row_is_taken_for_a_footnote(lines, saved):
+    fit = lw.ols(f"y ~ {lines[0][-1]}", {"y": [1, 2, 4, 3], "x": [1, 2, 3, 5], "g": list("abab")})
+    assert len(fit.predict(saved(text(*lines)))) == 4
+
+
+SMALL = ["name,y,x", "A a,1,1", "B b,3,2", "C c,2,3", "D d,5,4"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ([*SMALL, "Ann L"], ["line 6"]),
+        ([*SMALL, "", "e,7"], ["line 7"]),
+        ([*SMALL, "Total,11,10", "Average,2.75,2.5"], ["'Average'", "totals=False"]),
+        ([SMALL[0], ",err,bad", *SMALL[1:]], ["'err'"]),
+        (
+            ["y,x", *(f"{at},{cell}" for at, cell in enumerate(["#REF!", "#DIV/0!", "#NAME?"] * 3 + ["1", "2"]))],
+            ["'#REF!'"],
+        ),
+        (["y,x", "1,13/01/55", "2,13/01/75"], ["century"]),
+        (["y,x", "1,24-01-05", "2,24-02-06"], ["year may come first"]),
+    ],
+)
+def test_what_only_looks_like_layout_is_refused(lines, words, saved):
+    refused(lambda: lw.ols("y ~ x", saved(text(*lines))), *words)
+
+
+def test_other_layouts(saved):
+    for ending in ("Subtotal,11,10", "Total for all regions and product lines,11,10"):
+        assert lw.ols("y ~ x", saved(text(*SMALL, ending))).nobs == 4
+    assert lw.logit("y ~ 1", saved(text("y,g", "no,a", "yes,b", "", "yes,a", "no,b", "no,\0"))).nobs == 5
+    close(lw.ols("y ~ 1", saved(text("y", "1,5", "2,25"))).params, [1.875])
+    close(lw.ols("y ~ x", saved(text("y,x", "0,2024-01", "31,Feb 2024", "60,2024-03"))).params["x"], 1)
+
+
+def test_a_decimal_mark_is_not_borrowed_from_another_file_or_from_true_numbers(saved):
+    files = [saved(text("x,y", "4.5,5"), "a.csv"), saved(text("y;x", "1;1,500", "3;2,500"), "b.csv")]
+    refused(lambda: lw.ols("y ~ x", files), "decimal=")
+    refused(lambda: lw.ols("y ~ 1", {"y": [1.125, 2.5, "2,500"]}), "decimal=")
+    close(lw.ols("y ~ 1", {"y": [1.125, -2.5e-7, "2,5", "NA"]}).params, [(3.625 - 2.5e-7) / 3], 13)

@@ -256,3 +256,8 @@ def test_correlations_use_each_pairs_own_rows(penguins, engine):
         close([row.nobs, row.estimate, row.p, row.ci_lower], [len(pair), *want, want.confidence_interval().low], 6)
     assert lw.correlate({"a": [1, 2, 3], "b": [0.1] * 3})["estimate"].isna().all()
     refused(lambda: lw.correlate(data, ["year", "sex"]), "'sex'")
+
+
+def test_a_column_of_the_same_name_and_other_values_does_not_nest(birthwt):
+    other = birthwt.assign(lwt=birthwt.lwt.to_numpy()[::-1])
+    assert lw.compare(lw.ols("bwt ~ lwt", birthwt), lw.ols("bwt ~ lwt + age", other))["p"].isna().all()

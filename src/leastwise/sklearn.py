@@ -73,7 +73,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             rows, options = int(np.count_nonzero(data[weight])), Options(weight)
 
         def formula(used: list[str]) -> str:
-            return f"{outcome} ~ {' + '.join(['1' if self.fit_intercept else '0', *map(spell, used)]).removeprefix('1 + ')}"
+            return (
+                f"{outcome} ~ "
+                f"{' + '.join(['1' if self.fit_intercept else '0', *map(spell, used)]).removeprefix('1 + ')}"
+            )
 
         used = names
         if rows < len(names) + self.fit_intercept:
@@ -82,7 +85,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             kept = solve_reliably(learned.frame, learned.gram)[0].solution.kept[int(self.fit_intercept) :]
             used = [name for name, keep in zip(names, kept) if keep]
             warn(
-                f"There are too few rows ({rows}) for {len(names)} columns. The last {len(names) - len(used)} that add nothing get 0."
+                f"There are too few rows ({rows}) for {len(names)} columns. "
+                f"The last {len(names) - len(used)} that add nothing get 0."
             )
         try:
             self.result_ = fit_model(model, formula(used), data, options, None, None, None)

@@ -137,7 +137,7 @@ def _results(fits: Sequence[Any]) -> Sequence[Result]:
 
 
 def compare(*fits: Result) -> DataFrame:
-    """A row for each model, on the rows that all of them use. A model nested with the one above is tested against it."""
+    """A row for each model, on the rows that all use. One nested with the model above is tested against it."""
     columns, notes = comparison.compare([(fit._fit, fit._frame) for fit in _results(fits)])
     announce(notes)
     found = labelled.table(columns, [fit.formula for fit in fits])
@@ -146,7 +146,7 @@ def compare(*fits: Result) -> DataFrame:
 
 
 def table(*fits: Result, names: Sequence[str] | None = None) -> ModelTable:
-    """Coefficients side by side, for a paper. It prints, and `.save(path)` writes Word, LaTeX, HTML, Markdown or CSV."""
+    """Coefficients side by side, for a paper. It prints, and `.save` writes Word, LaTeX, HTML, Markdown or CSV."""
     return ModelTable([(fit._fit, fit._naming) for fit in _results(fits)], names)
 
 

@@ -34,7 +34,10 @@ class Adjustment:
     estimates: DataFrame  # The crude and the adjusted coefficient, with their errors.
 
     def __repr__(self) -> str:
-        return f"{self.name}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. Shares of the difference:\n{self.shares}"
+        return (
+            f"{self.name}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. "
+            f"Shares of the difference:\n{self.shares}"
+        )
 
 
 class _LikelihoodResult(Result):
@@ -51,7 +54,7 @@ class _LikelihoodResult(Result):
         return self._series(self._fit.covariance.table(self._fit.coefficients, 0.05)["p"])
 
     def anova(self, type: int = 2) -> DataFrame:
-        """A test of each term: after those before it (type 1), after those that do not hold it (2), or after all (3)."""
+        """Test each term: after those before it (type 1), those that do not hold it (2), or all the others (3)."""
         labels, columns = anova(self._fit, lambda: self._frame, type)
         return table(columns, labels)
 
@@ -79,7 +82,7 @@ class LinearResult(_LikelihoodResult):
     fvalue, f_pvalue, ssr, ess = Measure("fvalue"), Measure("f_pvalue"), Measure("ssr"), Measure("ess")
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0, *, scale: str = "formula") -> LinearValidation:
-        """The errors on rows held out. `folds` is a count, "loo", or a column that labels the folds."""
+        """The errors on rows held out. `folds` is a count, "loo", or a column of labels."""
         found: LinearValidation = self._validated(folds, seed, scale)
         return found
 
@@ -123,13 +126,13 @@ class LogisticResult(_LikelihoodResult):
         return found.assign(se=found["se"] * found["estimate"])
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0) -> LogisticValidation:
-        """Log loss, Brier score and AUC on rows held out. `folds` is a count, "loo", or a column that labels the folds."""
+        """Log loss, Brier score and AUC on rows held out. `folds` is a count, "loo", or a column of labels."""
         found: LogisticValidation = self._validated(folds, seed, "formula")
         return found
 
 
 class BayesianResult(Result):
-    """A Bayesian linear fit. `params`, `bse` and `conf_int()` are the posterior's mean, spread and equal-tailed interval."""
+    """A Bayesian linear fit. `params`, `bse` and `conf_int()` are the posterior's mean, spread and interval."""
 
     sigma, rsquared = Measure("sigma"), Measure("rsquared")
 
@@ -152,7 +155,8 @@ class BayesianResult(Result):
         chances = self._posterior.above_zero(estimates.through(estimates.value * signs, signs))
         if len(chances) == 1:
             return float(chances[0])
-        if len(chances) > 2 or not np.allclose(*(estimates.loading * signs[:, None] * [[1], [-1]]), rtol=1e-12, atol=0):
+        facing = estimates.loading * signs[:, None]
+        if len(chances) > 2 or not np.allclose(facing[0], -facing[1], rtol=1e-12, atol=0):
             raise LeastwiseError(
                 'probability takes one inequality, or a range such as "0 < x < 1". For more, count among draws().'
             )

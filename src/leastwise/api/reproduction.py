@@ -24,7 +24,11 @@ def command_for(fit: Fit, frame: ModelFrame, data: Any, naming: Naming) -> str:
     if isinstance(data, DataFile):
         data, reading = (
             data.data,
-            {name: value for name, value in vars(data.options).items() if value is not None and name != "scheduler"},
+            {
+                name: value
+                for name, value in vars(data.options).items()
+                if value is not None and name not in ("scheduler", "keep_rows")
+            },
         )
     if isinstance(data, str | os.PathLike) and not isinstance(reading.get("header"), tuple):
         name = os.path.basename(os.path.normpath(data))

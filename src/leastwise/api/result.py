@@ -17,7 +17,7 @@ from leastwise.design.frame import ModelFrame, frame_for_new
 from leastwise.diagnostics.checks import Checked, check
 from leastwise.diagnostics.collinearity import inflation_by_term
 from leastwise.diagnostics.findings import Findings
-from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce
+from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce, warn
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects
 from leastwise.inference.predictions import Predictor, Trouble, largest_leverage
@@ -79,7 +79,7 @@ class Result:
 
     def _narrator(self, alpha: float) -> Narrator:
         require_alpha(alpha)
-        return Narrator(self._fit, self._checked, self._naming, alpha)
+        return Narrator(self._fit, self._frame, self._checked, self._naming, alpha)
 
     def _heading(self, scale: str) -> str | None:
         return quantity(self._fit, scale) if response(self._fit, scale).name == "median" else None
@@ -182,7 +182,7 @@ class Result:
         return pandas().Series(columns["estimate"], index=index, name=self._heading(scale), copy=False)
 
     def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: str = "formula") -> DataFrame:
-        """Predictions with their errors, intervals for the mean (`ci_`) and for a new row (`pi_`), and `extrapolated`."""
+        """Predictions with errors, intervals for the mean (`ci_`) and a new row (`pi_`), and `extrapolated`."""
         if _is_lazy(new):
             meta = {name: bool if name == "extrapolated" else float for name in self._table_columns}
             return new.map_partitions(self._without_rows().prediction_table, alpha=alpha, scale=scale, meta=meta)
@@ -258,6 +258,8 @@ class Result:
 
     def vif(self) -> Series:
         """Each term's generalised variance inflation, not rooted."""
+        if () not in self._fit.design.terms:
+            warn("The model has no intercept, so these are measured around zero and can be large for that alone.")
         found = inflation_by_term(self._fit.least_squares or self._fit)
         return pandas().Series(list(found.values()), index=list(map(term_label, found)), dtype=float)
 
@@ -267,7 +269,7 @@ class Result:
 
     def explain(self, *, standardized: bool = False, alpha: float = 0.05) -> Shown:
         """The findings in sentences. `standardized` adds effects in standard deviations."""
-        return explain(self._narrator(alpha), self._frame, standardized).shown()
+        return explain(self._narrator(alpha), standardized).shown()
 
     def plot(self, kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05) -> Figure:
         """Draw `fit`, `diagnostics`, `coefficients`, `effects`, `adjustment`, `calibration` or `posterior`."""
@@ -280,7 +282,7 @@ class Result:
         """Write one HTML file that works offline."""
         from leastwise.present.report import report
 
-        page = report(self._narrator(alpha), self._frame, self._command)
+        page = report(self._narrator(alpha), self._command)
         with replacing(path, self._frame.source.table.paths) as temporary:
             temporary.write_text(page, encoding="utf-8")
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Text that loses nothing by becoming a number. An identifier such as 007 stays text.
 _LOSSLESS = {
-    pa.int64(): r"^(?:0|-?[1-9]\d{0,17}|NA|)$",
+    pa.int64(): r"^(?:0|-?[1-9]\d{0,14}|NA|)$",
     pa.float64(): r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d\d?)?|NA|)$",
 }
 
@@ -121,7 +121,9 @@ class Scoring:
         def encoded(table: Any) -> Any:
             buffer, columns = pa.BufferOutputStream(), [_csv_cells(column, terminal) for column in table.columns]
             pyarrow.csv.write_csv(
-                pa.table(columns, table.column_names), buffer, pyarrow.csv.WriteOptions(False, delimiter=delimiter)
+                pa.table(columns, table.column_names),
+                buffer,
+                pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter),
             )
             return buffer.getvalue()
 
@@ -176,6 +178,8 @@ def _csv_cells(column: Any, terminal: bool) -> Any:
 
 
 def _narrowest(texts: Any) -> Any:
+    if pc.all(pc.match_substring_regex(texts, "^(?:NA)?$")).as_py():
+        return pa.null()
     return next(
         (kind for kind, pattern in _LOSSLESS.items() if pc.all(pc.match_substring_regex(texts, pattern)).as_py()),
         pa.string(),

@@ -18,9 +18,9 @@ from leastwise.sources.numerals import plain_float
 
 
 def level_key(label: str) -> str | float:
-    """What 2, 2.0 and 2.00, or True and TRUE, have in common. A leading zero makes an identifier."""
+    """What 2, 2.0 and 2.00, or True, TRUE and 1, have in common. A leading zero makes an identifier."""
     if label.lower() in ("true", "false"):
-        return label.lower()
+        return float(label.lower() == "true")
     value = None if label[:1] == "0" and label[1:2].isdigit() else plain_float(label)
     return label if value is None or abs(value) >= 2**53 else value
 

@@ -88,7 +88,7 @@ class Rows:
         return cell
 
     def times(self, weights: Array, by_level: Array | None = None) -> Array:
-        """A row of the result for each column of `weights` (on raw columns) and `by_level` (on the eliminated factor)."""
+        """A row for each column of `weights` (on raw columns) and of `by_level` (on the eliminated factor)."""
         design, features = self.design, self.floats
         result: Array = weights[: len(features)].T @ features
         for group, span in design.groups.items():

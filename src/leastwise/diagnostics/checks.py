@@ -28,23 +28,51 @@ def check(fit: Fit, frame: ModelFrame) -> Checked:
     """A Bayesian fit shares its assumptions with least squares, and is checked through it."""
     plain = fit.least_squares or fit
     examination = examine(plain, frame)
-    names = ("linearity", "calibration") if fit.model == "logit" else ("linearity", "spread", "normality")
+    names = (
+        "linearity",
+        *(["calibration"] if fit.model == "logit" else ["spread", "normality"]),
+        "independence",
+        "influence",
+    )
     if plain.df_resid < 3 or not plain.dispersion > 0:
         cause = (
             "The fit is perfect, so there are no errors to check."
             if plain.df_resid >= 3
             else "There are too few rows to tell."
         )
-        unknown = [Finding(name, "unknown", cause) for name in (*names, "independence", "influence")]
+        unknown = [Finding(name, "unknown", cause) for name in names]
         return Checked(Findings([*unknown, _collinearity(plain)]), examination)
+    if fit.options.firth and not examination.sample.refitted(fit.design.formula.rewritten(), firth=False):
+        cause = "The outcomes are separated, so the residuals show the penalty rather than the model's faults."
+        return Checked(
+            Findings([*(Finding(name, "unknown", cause) for name in names), _collinearity(plain)]), examination
+        )
     influence = outliers.influence(examination, frame)
     findings, long_tailed = _on_residuals(influence.without or examination, fit)
-    if influence.without and long_tailed:  # The far rows are only the end of a tail, and belong with the rest.
-        findings = _on_residuals(examination, fit)[0]
-        influence = (
-            influence if influence.gross else replace(influence, finding=replace(influence.finding, verdict="minor"))
-        )
-    return Checked(Findings([influence.finding, *findings, _collinearity(plain)]), examination)
+    found = influence.finding
+    if influence.without:
+        with_them = _on_residuals(examination, fit)[0]
+        if findings[0].verdict == "matters" and any(_mended_by(f[0], examination) for f in (findings, with_them)):
+            findings, found = with_them, _excused(found, "They fit once the missed pattern is taken in: see linearity.")
+        elif long_tailed:
+            findings = with_them
+            found = found if influence.gross else _excused(found, "They are only the far end of long-tailed errors.")
+    return Checked(Findings([*findings, found, _collinearity(plain)]), examination)
+
+
+def _mended_by(shape: Finding, examination: Examination) -> bool:
+    """Whether the formula that linearity proposes leaves no row that matters."""
+    if shape.verdict != "matters" or "~" not in str(shape.fix):
+        return False
+    other = examination.sample.joined(examination.extremes).refitted(str(shape.fix))
+    return (
+        other is not None
+        and outliers.influence(examine(other.fit, other.frame), other.frame).finding.verdict != "matters"
+    )
+
+
+def _excused(found: Finding, reason: str) -> Finding:
+    return Finding("influence", "minor", f"{found.message.removesuffix(outliers.CHOICE)}{reason}")
 
 
 def _on_residuals(examination: Examination, fit: Fit) -> tuple[list[Finding], bool]:
@@ -60,7 +88,10 @@ def _on_residuals(examination: Examination, fit: Fit) -> tuple[list[Finding], bo
         return [*findings, Finding("spread", "unknown", hidden), Finding("normality", "unknown", hidden)], False
     values = missed.residuals if missed else residuals.values
     spread = scatter.find_spread(residuals, values)
-    findings += [scatter.spread(residuals, spread, fit), scatter.normality(residuals, spread.evened, fit.nobs)]
+    uneven = scatter.spread(residuals, spread, fit)
+    if findings[1].verdict == "matters" and uneven.fix == 'cov="HC3"':  # Newey-West errors settle both.
+        uneven = replace(uneven, fix=findings[1].fix)
+    findings += [uneven, scatter.normality(residuals, spread, fit.nobs)]
     return findings, scatter.shape_of(values).long_tailed
 
 
@@ -87,7 +118,10 @@ def _collinearity(fit: Fit) -> Finding:
         else []
     )
     if lost:
-        message = f"{listed([term_label(term) for term in lost])}: wholly determined by the other terms, so the data cannot tell their effects apart."
+        message = (
+            f"{listed([term_label(term) for term in lost])}: wholly determined by the other terms, "
+            "so the data cannot tell their effects apart."
+        )
         return Finding(
             "collinearity", "matters", message, formula.rewritten(tuple(t for t in formula.terms if t not in lost))
         )
@@ -106,7 +140,10 @@ def _collinearity(fit: Fit) -> Finding:
         if inflation[c] >= _HIGH_INFLATION and strength[design.columns_of(groups[c])].max() < _PRECISE_ANYWAY
     ]
     worst, names = max(inflation[columns] for columns in high), tuple(name for columns in high for name in columns)
-    seen = f"{listed(names)} {'overlap' if len(names) > 1 else 'overlaps with the other predictors'} (variance inflation up to {worst:,.0f}), which widens intervals up to {worst**0.5:.2g} times."
+    seen = (
+        f"{listed(names)} {'overlap' if len(names) > 1 else 'overlaps with the other predictors'} (variance "
+        f"inflation up to {worst:,.0f}), which widens intervals up to {worst**0.5:.2g} times."
+    )
     if not vague:
         return Finding("collinearity", "minor", f"{seen} The intervals shown already allow for it.", None, names)
     remaining = dict(groups)
@@ -118,7 +155,10 @@ def _collinearity(fit: Fit) -> Finding:
     dropped = {
         variable for columns in groups.keys() - remaining.keys() for term in groups[columns] for variable in term
     }
-    result = "Their separate effects are poorly known, though predictions are unharmed. Dropping one credits its effect to the rest."
+    result = (
+        "Their separate effects are poorly known, though predictions are unharmed. "
+        "Dropping one credits its effect to the rest."
+    )
     return Finding(
         "collinearity",
         "matters",

@@ -9,11 +9,12 @@ from leastwise.models.fit import Fit
 from leastwise.models.solution import Solution
 from leastwise.models.submodels import without_levels
 from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.numerics.elimination import row_triangle
 
 
 def _log_volume(rows: Array) -> float:
     """The log determinant of `rows @ rows.T`."""
-    return float(2 * np.log(np.abs(np.linalg.qr(rows.T, mode="r").diagonal())).sum()) if len(rows) else 0.0
+    return float(2 * np.log(np.abs(row_triangle(rows).diagonal())).sum()) if len(rows) else 0.0
 
 
 def _slopes(solution: Solution, centred: bool) -> tuple[list[Term], Array]:
@@ -22,7 +23,7 @@ def _slopes(solution: Solution, centred: bool) -> tuple[list[Term], Array]:
     slopes = [at for at, column in enumerate(columns) if column.term and column.name and solution.kept[at]]
     loading = (rounded(solution.working) if centred else solution.uncentred)[slopes, solution.directions]
     norms = np.linalg.norm(loading, axis=1, keepdims=True)
-    return [columns[at].term for at in slopes], np.linalg.inv(np.linalg.qr((loading / norms).T, mode="r")) / norms
+    return [columns[at].term for at in slopes], np.linalg.inv(row_triangle(loading / norms).T) / norms
 
 
 def inflation_by_term(fit: Fit) -> dict[Term, float]:
@@ -50,7 +51,7 @@ def inflation_among(solution: Solution, groups: Sequence[Sequence[Term]]) -> lis
     products, owners = products[owners >= 0], owners[owners >= 0]
     if not len(owners):
         return [np.nan] * len(groups)
-    products = np.linalg.qr((products / np.linalg.norm(products, axis=1, keepdims=True)).T, mode="r").T
+    products = row_triangle(products / np.linalg.norm(products, axis=1, keepdims=True))
     covariance = np.linalg.inv(products).T
     logs = [
         (_log_volume(products[owners == at]) + _log_volume(covariance[owners == at]), (owners == at).sum())

@@ -47,7 +47,8 @@ class Findings:
     """Look a finding up by name, or iterate over them worst first."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
-        self._by_name = {found.name: found for found in sorted(findings, key=lambda found: _ORDER.index(found.verdict))}
+        ranked = sorted(findings, key=lambda found: _ORDER.index(found.verdict))
+        self._by_name = {found.name: found for found in ranked}
 
     def __getitem__(self, name: str) -> Finding:
         if name not in self._by_name:

@@ -20,7 +20,7 @@ _MAX_PAIRS, _MAX_REFITS = 120, 14
 
 @dataclass(frozen=True)
 class Suspect:
-    """A curve in one base, or else an interaction of two variables as they are written."""
+    """A curve in one base; or else a missing term, as the variables that it is written with."""
 
     base: Base | None
     texts: tuple[str, ...]
@@ -31,6 +31,7 @@ class Suspect:
 
 def _candidates(residuals: Residuals) -> Iterator[tuple[Base | None, tuple[str, ...], tuple[str, ...], Array]]:
     bases, factors = residuals.bases, residuals.sample.fit.design.factors
+    yield None, ("1",), (), np.ones((1, residuals.size))
     for base in bases:
         if base.distinct > base.degree + 1:
             for flexible in (False, True)[: 1 + (residuals.df > 100 and base.distinct > 10 and len(bases) <= 30)]:
@@ -39,6 +40,9 @@ def _candidates(residuals: Residuals) -> Iterator[tuple[Base | None, tuple[str, 
         (written(factors[at].variable), factors[at].variable.columns, rows) for at, rows in residuals.groups.items()
     ]
     variables = [(base.text, base.columns, base.values[None]) for base in bases] + grouped
+    terms = residuals.sample.fit.design.terms
+    if any(len(term) > 1 for term in terms):  # An interaction may lack its main effects.
+        yield from ((None, (text,), names, rows) for text, names, rows in variables[-60:] if len(rows))
     pairs = [
         (a, b) for a, b in combinations(variables[-60:], 2) if not {*a[1]} & {*b[1]} and len(a[2]) * len(b[2]) <= 24
     ]
@@ -49,9 +53,10 @@ def _candidates(residuals: Residuals) -> Iterator[tuple[Base | None, tuple[str, 
 
 def worst_suspect(residuals: Residuals) -> Suspect | None:
     """The pattern that matters most, with its p-value corrected for the number tried. None if none can be tried."""
-    tried = [
-        Suspect(*what, found) for *what, columns in _candidates(residuals) if (found := residuals.pattern(columns))
-    ]  # type: ignore[call-arg, arg-type]
+    patterns = (
+        (base, texts, names, residuals.pattern(columns)) for base, texts, names, columns in _candidates(residuals)
+    )
+    tried = [Suspect(base, texts, names, found) for base, texts, names, found in patterns if found]
     fitted = residuals.sample.seen.predictor
     signal = fitted.std() / (
         2 if residuals.binary else np.sqrt(residuals.sample.fit.dispersion / np.mean(residuals.roots**2))
@@ -64,7 +69,12 @@ def worst_suspect(residuals: Residuals) -> Suspect | None:
             "matters" if p < STRONG and large else "minor" if p < SOME and size >= _VISIBLE / 2 else "fine"
         )
         judged.append(replace(suspect, pattern=replace(suspect.pattern, p=p), verdict=verdict))
-    return min(judged, key=lambda s: (_rank(s), -s.pattern.size, s.pattern.p), default=None)
+    # A missing intercept or main effect also shows as curves and interactions, so it goes first.
+    return min(
+        judged,
+        key=lambda s: (_rank(s), s.texts != ("1",), bool(s.base or s.texts[1:]), -s.pattern.size, s.pattern.p),
+        default=None,
+    )
 
 
 def _rank(suspect: Suspect | None) -> int:
@@ -86,7 +96,11 @@ def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[str]:
     """Formulas to try, the simplest first."""
     text, base = formula.rewritten(), suspect.base
     if base is None:
-        yield f"{text} + {':'.join(suspect.texts)}"
+        yield (
+            formula.rewritten(((), *formula.terms))
+            if suspect.texts == ("1",)
+            else f"{text} + {':'.join(suspect.texts)}"
+        )
     else:
         powers = [f"I({base.text} ** {k})" for k in range(base.degree + 1, base.degree + 6)]
         yield f"{text} + {powers[0]}"
@@ -108,9 +122,9 @@ def _settling_formula(residuals: Residuals, suspect: Suspect) -> str | None:
         tried = []
         for text in _remedies(sample.fit, formula, suspect):
             refits += 1
-            if (other := sample.refitted(text)) and other.fit.solution.kept.sum() + (
+            if (other := sample.refitted(text)) and (~other.fit.solution.kept).sum() <= (
                 ~sample.fit.solution.kept
-            ).sum() >= len(other.fit.solution.kept):
+            ).sum():
                 left = worst_suspect(Residuals(other, residuals.clusters))
                 if left is None or _rank(left) == 2:
                     return text
@@ -134,29 +148,31 @@ def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:
             "linearity", residuals.df, "The residuals show no curve, and no slope that differs by group."
         )
     pattern, first = suspect.pattern, suspect.texts[0]
-    seen = (
-        f"The relation with {first} is curved"
-        if suspect.base
-        else f"The effect of {first} differs with {suspect.texts[1]}"
-    )
+    result = "Predictions are too high in some places and too low in others."
+    if suspect.base or suspect.texts[1:]:
+        seen = (
+            f"The relation with {first} is curved"
+            if suspect.base
+            else f"The effect of {first} differs with {suspect.texts[1]}"
+        )
+        result = f"The fitted effect of {first} is only an average. {result}"
+    else:
+        seen = f"The model lacks {'an intercept' if first == '1' else f'the term {first} by itself'}"
     if residuals.binary:
         amount = f"it shifts the log odds by about {2 * pattern.size:.2g}"
     else:
         amount = (
             f"it makes up {pattern.share:.0%} of the unexplained variation" if pattern.share >= 0.01 else "it is slight"
         )
-    result = (
-        f"The fitted effect of {first} is only an average, and predictions are too high in some places and too low in others."
-        if suspect.verdict == "matters"
-        else "It changes predictions little."
+    message = (
+        f"{seen} ({p_text(pattern.p)}): {amount}. "
+        f"{result if suspect.verdict == 'matters' else 'It changes predictions little.'}"
     )
     fix = (
         _settling_formula(residuals, suspect)
-        or f"No simple formula takes this in: plot the outcome against {first}, and model the shape that you see."
+        or f"Plot the outcome against {first} and model the shape that you see, since no simple formula takes it in."
     )
-    return Finding(
-        "linearity", suspect.verdict, f"{seen} ({p_text(pattern.p)}): {amount}. {result}", fix, suspect.columns
-    )
+    return Finding("linearity", suspect.verdict, message, fix, suspect.columns)
 
 
 def calibration_bins(predicted: Array, outcome: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -17,6 +17,7 @@ from leastwise.numerics.doubledouble import Array
 
 _SURPRISE = 0.007  # The chance that a sound model has any row this surprising.
 _SHIFT, _SIGMA_RATIO = 0.75, 1.1  # A coefficient's move in standard errors; the residual spread's.
+CHOICE = "Check for a mistake before leaving anything out: the choice is yours."
 _DOMINANT, _MOST_ROWS = 0.98, 10
 
 
@@ -25,6 +26,10 @@ class Influence:
     finding: Finding
     without: Examination | None = None  # The other rows, if some rows matter.
     gross: bool = False  # Whether they would matter even as the far end of long-tailed errors.
+
+
+def _plain(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):.10g}"
 
 
 def _surprising(extremes: Sample) -> Array:
@@ -73,8 +78,8 @@ def _refit(fit: Fit, frame: ModelFrame, positions: Array) -> tuple[Fit, ModelFra
         return None
 
 
-def _largest_move(fit: Fit, other: Fit) -> tuple[float, str]:
-    """In the standard errors of all the rows at the spread of the others; and both results in words."""
+def _largest_move(fit: Fit, other: Fit) -> tuple[float, str, tuple[str, ...]]:
+    """In standard errors, at the spread of the other rows; both results in words; and the columns moved."""
     place = {name: at for at, name in enumerate(other.design.names)}
     names = fit.design.names
     skipped = range(len(names))[fit.design.level_span]
@@ -87,13 +92,16 @@ def _largest_move(fit: Fit, other: Fit) -> tuple[float, str]:
     unit = np.linalg.norm(before.loading, axis=1) * math.sqrt(max(other.dispersion, 1e-20 * fit.dispersion))
     moves = np.nan_to_num(np.abs(before.known - after.known) / np.where(unit > 0, unit, np.nan))
     if not len(moves):
-        return 0.0, "The coefficients change little"
-    at = int(moves.argmax())
+        return 0.0, "The coefficients change little", ()
+    at, far = int(moves.argmax()), {shared[row] for row in np.flatnonzero(moves >= _SHIFT).tolist()}
+    moved = tuple(
+        c for term, span in fit.design.terms.items() if any(row in span for row in far) for v in term for c in v.columns
+    )
     a, b = (
-        f"{e.known[at]:.4g} (se {math.sqrt(f.covariance.variance(e[[at]])[0]):.2g})"
+        f"{_plain(e.known[at], 4)} (se {_plain(math.sqrt(f.covariance.variance(e[[at]])[0]), 2)})"
         for f, e in ((fit, before), (other, after))
     )
-    return float(moves[at]), f"The coefficient of {names[shared[at]]} is {a} with @them and {b} without"
+    return float(moves[at]), f"The coefficient of {names[shared[at]]} is {a} with @them and {b} without", moved
 
 
 def influence(examination: Examination, frame: ModelFrame) -> Influence:
@@ -121,7 +129,10 @@ def influence(examination: Examination, frame: ModelFrame) -> Influence:
     if last is None:
         lonely = extremes.positions[extremes.measures["leverage"] > FULL_LEVERAGE]
         if len(lonely):
-            message = f"{_described(frame, extremes, lonely)}: alone in a level, so that level's coefficient rests on one row."
+            message = (
+                f"{_described(frame, extremes, lonely)}: alone in a level, "
+                "so that level's coefficient rests on one row."
+            )
             return Influence(
                 Finding("influence", "minor", message, "Merge rare levels, if their own coefficients are of interest.")
             )
@@ -129,18 +140,22 @@ def influence(examination: Examination, frame: ModelFrame) -> Influence:
             nothing_seen("influence", fit.df_resid, "No row is both far from the fit and able to move it much.")
         )
     other, other_frame = last
-    move, change = _largest_move(fit, other)
+    move, change, moved = _largest_move(fit, other)
     one = len(positions) == 1
-    message = f"{_described(frame, extremes, positions)} {'lies' if one else 'lie'} far from the fit to the others. {change.replace('@them', 'it' if one else 'them')}"
+    message = (
+        f"{_described(frame, extremes, positions)} {'lies' if one else 'lie'} far from the fit to the others. "
+        f"{change.replace('@them', 'it' if one else 'them')}"
+    )
     if fit.model != "logit":
         message += (
-            f"; the residual standard deviation falls from {fit.measures['sigma']:.3g} to {other.measures['sigma']:.3g}"
+            f"; the residual standard deviation falls from {_plain(fit.measures['sigma'], 3)} to "
+            f"{_plain(other.measures['sigma'], 3)}"
         )
     matters = move >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
-    message += ". Check for a mistake before leaving anything out: the choice is yours."
+    message += f". {CHOICE}"
     fix = f"exclude={frame.source.row_names(other_frame.mask.excluded)}"
     return Influence(
-        Finding("influence", "matters" if matters else "minor", message, fix),
+        Finding("influence", "matters" if matters else "minor", message, fix, moved),
         rest if matters and rest is not examination else None,
         move >= 2 * _SHIFT or fit.dispersion >= 2 * other.dispersion,
     )
@@ -170,7 +185,10 @@ def _decisive(extremes: Sample, frame: ModelFrame) -> Finding | None:
     refitted, value = _refit(fit, frame, position), fit.solution.uncentred[slopes[slope], 0]
     other = refitted[0].coefficients.known[refitted[0].design.names.index(column.name)] if refitted else math.nan
     without = "cannot be estimated" if math.isnan(other) else f"is {other:.4g}"
-    message = f"{_described(frame, extremes, position)} alone decides the slope of {column.name}: it is {value:.4g} with that row, and {without} without."
+    message = (
+        f"{_described(frame, extremes, position)} alone decides the slope of {column.name}: "
+        f"it is {value:.4g} with that row, and {without} without."
+    )
     names = tuple(name for variable in column.term for name in variable.columns)
     return Finding(
         "influence",

@@ -46,7 +46,7 @@ def orthonormal_rows(rows: Array, floor: float) -> Array:
 def curves(values: Array, degree: int, flexible: bool) -> Array:
     """The next two powers of standardised values, and if `flexible` some bends along their range."""
     powers = [values**k for k in range(2, degree + 3)]
-    knots = np.quantile(values, np.linspace(0, 1, 8)[1:-1]) if flexible else []
+    knots = np.quantile(values, np.linspace(0, 1, 8)[1:-1]) if flexible else np.zeros(0)
     return np.array([*powers, *(np.maximum(values - knot, 0) for knot in knots)])
 
 
@@ -135,7 +135,8 @@ class Residuals:
         if self.clusters is not None:
             scores = np.array([np.bincount(self.clusters, row) for row in scores])
             df = min(df, len(np.unique(self.clusters)) - count)
-        robust = float(along @ np.linalg.solve(scores @ scores.T + 1e-9 * variance * np.eye(count), along))
+        sizes, axes = np.linalg.eigh(scores @ scores.T)
+        robust = float(np.sum(np.square(along @ axes) / (np.abs(sizes) + 1e-9 * variance)))
         # Errors that run in streaks make smooth patterns by chance.
         streak = max(lag_one(rest), 0) * max(lag_one(along @ added), 0)
         chance = (1 + streak) / (1 - min(streak, 0.95)) if rest @ rest > 1e-3 * explained else 1

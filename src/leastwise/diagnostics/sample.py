@@ -85,9 +85,17 @@ class Sample:
     def measures(self) -> Columns:
         return measure(self.fit, self.rows, self.seen)
 
-    def refitted(self, formula: str) -> Sample | None:
+    def joined(self, other: Sample) -> Sample:
+        positions, first = np.unique(np.append(self.positions, other.positions), return_index=True)
+        block = Block.stacked([self.rows.block, other.rows.block]).take(first)
+        return Sample(self.fit, replace(self.frame, source=self.frame.source.holding(block)), positions)
+
+    def refitted(self, formula: str, firth: bool = True) -> Sample | None:
         """A model fitted to these rows alone, or None if it cannot be."""
-        fit, options = self.fit, replace(self.fit.options, cov="classical", lags=None, cluster=None)
+        fit, options = (
+            self.fit,
+            replace(self.fit.options, cov="classical", lags=None, cluster=None, firth=self.fit.options.firth and firth),
+        )
         try:
             other, frame = fit_source(fit.model, parse(formula), self.frame.source, self.frame.mask, options)
         except LeastwiseError:
@@ -114,14 +122,15 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
     by_level = variance is not None and len(variance) >= _MANY_LEVELS and len(variance) * share >= 100
 
     def kernel(run: Array) -> tuple[Array]:
-        """A column of `run` is a row's loading, then its residual, outcome, root weight and level."""
-        a, b = run[:, :-1], run[:, 1:]
-        products, change = a[-4] * b[-4], b[-3] - a[-3]
-        hat = np.einsum("ij,ij->j", a[:-4], b[:-4])
+        """A column of `run` is a row's loading, then its residual, outcome, root weight, level and cluster."""
+        loading, (residual, outcome, root, level, cluster) = run[:-5], run[-5:]
+        apart = 1.0 * (cluster[1:] != cluster[:-1])  # Dependence within a cluster is allowed for already.
+        products, change = residual[1:] * residual[:-1] * apart, np.diff(outcome)
+        hat = np.einsum("ij,ij->j", loading[:, 1:], loading[:, :-1])
         if variance is not None:
-            hat += (a[-1] == b[-1]) * variance[a[-1].astype(np.intp)]
-        counts = [np.count_nonzero(change > 0), np.count_nonzero(change < 0)]
-        return (np.array([products.sum(), products @ products, hat @ (a[-2] * b[-2]), *counts, run[-4] @ run[-4]]),)
+            hat += (level[1:] == level[:-1]) * variance[level[1:].astype(np.intp)]
+        sums = products.sum(), products @ products, hat @ (root[1:] * root[:-1] * apart)
+        return (np.array([*sums, np.count_nonzero(change > 0), np.count_nonzero(change < 0), residual @ residual]),)
 
     def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
         seen = observe(rows, solution, fit.family, leverages=True)
@@ -135,10 +144,11 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
             ones if seen.weight is None else np.sqrt(seen.weight),
             ones if factor is None else rows.codes[factor],
         )
+        clusters = rows.own(rows.block.codes[fit.options.cluster]) if fit.options.cluster else rows.positions
         return (
             _Lowest.of(rows, draw[None], 2 * wanted, np.flatnonzero(draw < share) if share < 1 else None),
             _Lowest.of(rows, extremes, EXTREME_ROWS),
-            Run.of(np.vstack([seen.loading, residual, rows.outcome, roots, levels]), 1, kernel),
+            Run.of(np.vstack([seen.loading, residual, rows.outcome, roots, levels, clusters]), 1, kernel),
         )
 
     drawn, extreme, run = frame.reduce(work, extra_width=2 * solution.rank + 8)

@@ -13,6 +13,7 @@ from leastwise.diagnostics.patterns import Residuals, orthonormal_rows, standard
 from leastwise.diagnostics.sample import Examination
 from leastwise.models.covariance import joint_p
 from leastwise.models.fit import Fit
+from leastwise.models.sandwich import lags_of
 from leastwise.numerics.doubledouble import Array
 
 _WIDE_RATIO, _SE_RATIO, _NORMAL_ENOUGH, _STREAKY = 1.8, 1.25, 0.95, 0.2
@@ -84,7 +85,10 @@ def _log_settles(residuals: Residuals) -> str | None:
 def spread(residuals: Residuals, found: Spread, fit: Fit) -> Finding:
     if found.verdict == "fine":
         return nothing_seen("spread", residuals.df, "The residuals are about equally spread throughout.")
-    seen = f"The spread of the residuals changes with {found.along} ({p_text(found.p)}), by a factor of about {found.ratio:.2g}."
+    seen = (
+        f"The spread of the residuals changes with {found.along} ({p_text(found.p)}), "
+        f"by a factor of about {found.ratio:.2g}."
+    )
     if fit.covariance.name not in ("classical", "posterior"):
         result = f"The {fit.covariance.name} standard errors allow for this, but prediction intervals do not."
         return Finding(
@@ -137,8 +141,13 @@ def shape_of(values: Array) -> Shape:
     return Shape(p, straightness, float(np.mean(z * z * z)), float(np.mean(np.square(z * z))) - 3)
 
 
-def normality(residuals: Residuals, values: Array, nobs: int) -> Finding:
-    found = shape_of(values)
+def normality(residuals: Residuals, spread: Spread, nobs: int) -> Finding:
+    if len(np.unique(residuals.sample.rows.outcome)) == 2:
+        message = (
+            "The outcome has only two values, so its errors cannot be normal and prediction intervals mean nothing."
+        )
+        return Finding("normality", "matters", message, "Fit it with logit.")
+    found = shape_of(spread.evened)
     verdict, (p, _, skew, kurtosis) = found.verdict, found
     if verdict == "fine":
         return nothing_seen("normality", residuals.df, "The errors look close to normal.")
@@ -146,20 +155,32 @@ def normality(residuals: Residuals, values: Array, nobs: int) -> Finding:
         shape = f"are skewed to the {'right' if skew > 0 else 'left'} (skewness {skew:.2g}"
     else:
         shape = f"have {'heavier' if kurtosis > 0 else 'lighter'} tails than a normal (excess kurtosis {kurtosis:.2g}"
-    z = standardised(values)
-    misses = f"A 95% prediction interval has {np.mean(z > 1.96):.1%} of rows above it and {np.mean(z < -1.96):.1%} below, where 2.5% is due."
+    z = standardised(residuals.values)
+    misses = (
+        f"A 95% prediction interval has {np.mean(z > 1.96):.1%} of rows above it and {np.mean(z < -1.96):.1%} below, "
+        "where 2.5% is due."
+    )
     slopes = (
         "The coefficients' intervals still hold, with this many rows."
         if nobs >= 50 + 25 * skew * skew
-        else "With so few rows, the coefficients' intervals are rough too."
+        else "The coefficients' intervals may be rough too."
     )
-    advice = "Do not rely on prediction intervals. Transform the outcome, or look for a predictor that sets the extreme rows apart."
+    advice = (
+        "Do not rely on prediction intervals. Transform the outcome, "
+        "or look for a predictor that sets the extreme rows apart."
+    )
     fix = (_log_settles(residuals) or advice) if verdict == "matters" else None
-    return Finding("normality", verdict, f"The errors {shape}, {p_text(p)}). {misses} {slopes}", fix)
+    return Finding(
+        "normality",
+        verdict,
+        f"{'The' if spread.verdict == 'fine' else 'With their spread evened out, the'} errors {shape}, "
+        f"{p_text(p)}). {misses} {slopes}",
+        fix,
+    )
 
 
 def independence(examination: Examination, residuals: Residuals, explained: float, fit: Fit) -> Finding:
-    """`explained` is the share of the residuals that a missed curve accounts for, which in sorted rows makes streaks."""
+    """`explained` is a missed curve's share of the residuals, which in sorted rows looks like dependence."""
     sums, nobs, df = examination.neighbours, fit.nobs, fit.df_resid
     changes = sums.rises + sums.falls
     by_predictor = any(
@@ -181,22 +202,27 @@ def independence(examination: Examination, residuals: Residuals, explained: floa
         return nothing_seen(
             "independence",
             df,
-            "In row order, neighbouring residuals are unrelated. Dependence that the order does not show is not checked.",
+            "In row order, "
+            f"neighbouring residuals{' of different clusters' * bool(fit.options.cluster)} are unrelated. "
+            "Dependence that the order does not show is not checked.",
         )
     seen = f"In row order, neighbouring residuals are correlated (r = {correlation:.2f}, {p_text(p)})."
-    if fit.options.cov == "HAC" or fit.options.cluster:
-        return Finding(
-            "independence", "fine", f"{seen} The standard errors, {fit.covariance.name}, allow for dependence."
-        )
+    # Andrews' rule for how many lags such a correlation needs.
+    lags = min(math.ceil(1.15 * (nobs * (2 * correlation / (1 - correlation**2)) ** 2) ** (1 / 3)), nobs // 4)
+    if fit.options.cov == "HAC" and (2 * lags_of(fit) >= lags or abs(correlation) ** (lags_of(fit) + 1) < 0.1):
+        return Finding("independence", "fine", f"{seen} The standard errors, {fit.covariance.name}, allow for this.")
     factor = math.sqrt((1 + abs(correlation)) / (1 - abs(correlation)))
-    result = f"If the order means something, such as time, standard errors may be up to {factor:.2g} times too {'small' if correlation > 0 else 'large'}."
+    result = (
+        "If the order means something, such as time, "
+        f"standard errors may be up to {factor:.2g} times too {'small' if correlation > 0 else 'large'}."
+    )
     if fit.model == "bayes":
         fix = 'The posterior assumes independent errors: compare with ols and cov="HAC".'
     else:
-        lags = min(
-            math.ceil(1.15 * (nobs * (2 * correlation / (1 - correlation**2)) ** 2) ** (1 / 3)), nobs // 4
-        )  # Andrews' rule.
         fix = f'cov="HAC", lags={lags}'
-        result += " If the rows come in groups, such as patients or shops, name the group in cluster= instead."
+        grouped = "This runs across the clusters: use larger ones, or these errors in their place."
+        result += (
+            f" {grouped if fit.options.cluster else 'If the rows come in groups, name the group in cluster= instead.'}"
+        )
     large = correlation >= _STREAKY or correlation <= -2 * _STREAKY
     return Finding("independence", "matters" if p < STRONG and large else "minor", f"{seen} {result}", fix)

@@ -32,7 +32,8 @@ def _find(fit: Fit, variable: str) -> tuple[Term, int]:
     named = [t for t in alone if t[0].label == variable] or [t for t in alone if t[0].columns == (variable,)]
     if named and len(span := design.terms[named[0]]) != 1:
         raise LeastwiseError(
-            f"{variable} has {len(span)} coefficients. Name one: {listed(design.names[span.start : span.stop], 4, 'or')}."
+            f"{variable} has {len(span)} coefficients. Name one: "
+            f"{listed(design.names[span.start : span.stop], 4, 'or')}."
         )
     position = design.terms[named[0]].start if named else coefficient_position(variable, design.names)
     term = next(term for term, span in design.terms.items() if position in span)
@@ -55,7 +56,8 @@ def split_change(fit: Fit, frame: ModelFrame, variable: str, alpha: float) -> Sp
         if {n for v in other for n in v.columns} & {n for v in term for n in v.columns}
     ]:
         warn(
-            f"{variable} is also in {listed(tied)}, so its coefficient and these shares depend on where zero is. See effects()."
+            f"{variable} is also in {listed(tied)}, so its coefficient and these shares depend on where zero is. "
+            "See effects()."
         )
     raw, one, y = rounded(fit.gram.raw), design.structure.one, design.structure.outcome
     by_level = None if fit.gram.by_level is None else rounded(fit.gram.by_level)
@@ -96,7 +98,7 @@ def split_change(fit: Fit, frame: ModelFrame, variable: str, alpha: float) -> Sp
 
     def scores(rows: Rows) -> Array:
         lever = rows.times(probe[:, None])[0] * (1 if rows.weights is None else rows.weights)
-        return rows.times(residuals, level_parts) * lever
+        return np.asarray(rows.times(residuals, level_parts) * lever)
 
     variances = variance_of_totals(fit, frame, scores) * fit.nobs / max(fit.nobs - len(inverse), 1)
     if fit.covariance.name == "classical":

@@ -1,6 +1,7 @@
 """Compare models on the same rows and the same scale, or refuse."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.design.coding import level_key
 from leastwise.design.expressions import STEP, evaluate
 from leastwise.design.frame import ModelFrame, predictor_needs, row_hash
 from leastwise.design.learn import learn
@@ -68,7 +70,8 @@ def _common_scale(fits: Sequence[Fit]) -> str:
     if len({_untransformed(fit) for fit in fits}) > 1:
         outcomes = listed(list(dict.fromkeys(fit.design.formula.outcome.label for fit in fits)))
         raise LeastwiseError(
-            f"The outcomes {outcomes} cannot be put on one scale. Compare models of one outcome, its log or its square root."
+            f"The outcomes {outcomes} cannot be put on one scale. Compare models of one outcome, "
+            "its log or its square root."
         )
     return "original"
 
@@ -115,7 +118,10 @@ def _on_shared_rows(models: Sequence[Model]) -> tuple[list[Model], list[Note]]:
     if all(new is old for (new, _), (old, _) in zip(refitted, models)):
         return refitted, []
     counts = listed([f"{fit.nobs:,}" for fit, _ in models], 10)
-    text = f"The models used different rows ({counts}), so they were refitted on the {counted(refitted[0][0].nobs, 'row')} that they share."
+    text = (
+        f"The models used different rows ({counts}), "
+        f"so they were refitted on the {counted(refitted[0][0].nobs, 'row')} that they share."
+    )
     return refitted, [Note(text, serious=True)]
 
 
@@ -153,9 +159,12 @@ def _measures(fit: Fit, frame: ModelFrame, scale: str) -> tuple[dict[str, Any], 
 
 
 def _nested_test(a: Model, b: Model) -> tuple[float, float]:
-    (small, _), (large, frame) = sorted((a, b), key=lambda model: model[0].solution.total_rank)
+    (small, small_frame), (large, frame) = sorted((a, b), key=lambda model: model[0].solution.total_rank)
     df, inner, outer = small.df_resid - large.df_resid, small.design.formula, large.design.formula
     if not df or inner.outcome.expression != outer.outcome.expression or not _is_nested(small, large, frame):
+        return math.nan, math.nan
+    inner_prints, outer_prints = _predictor_prints(small_frame, frame), _predictor_prints(frame, small_frame)
+    if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
         return math.nan, math.nan
     if large.covariance.name == "classical" and not large.options.firth:
         measure = "deviance" if large.model == "logit" else "ssr"
@@ -167,6 +176,24 @@ def _nested_test(a: Model, b: Model) -> tuple[float, float]:
     return size if large.model == "logit" else size / df, joint_p(size, df, large.covariance.df)
 
 
+def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
+    """Sums by which to tell that the columns that two models share hold the same values against the same outcomes."""
+    ours, theirs, centre = frame.source, other.source, frame.design.outcome_centre
+    numbers = sorted(ours.numbers.keys() & theirs.numbers.keys())
+    tags = {
+        name: np.array([*(zlib.crc32(str(level_key(level)).encode()) for level in ours.levels[name].levels), 0])
+        for name in sorted(ours.levels.keys() & theirs.levels.keys())
+    }
+    if ours.table is theirs.table or not (numbers or tags):
+        return np.zeros(0)
+
+    def work(rows: Rows) -> Array:
+        columns = [*map(rows.values, numbers), *(tag[rows.own(rows.block.codes[name])] for name, tag in tags.items())]
+        return np.asarray(np.abs(np.array(columns)) @ np.abs(rows.outcome + centre))
+
+    return frame.reduce(work)
+
+
 def _meaning(fit: Fit, term: Any) -> frozenset[Any]:
     """A term without its spelling or coding."""
     return frozenset((v.expression, v.degree, v.lower, v in fit.design.structure.factor_at) for v in term)
@@ -174,12 +201,6 @@ def _meaning(fit: Fit, term: Any) -> frozenset[Any]:
 
 def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:
     inner, outer = small.design.formula, large.design.formula
-    if any(
-        small.ranges[name] != large.ranges[name]
-        for name in inner.predictors
-        if name in small.ranges.keys() & large.ranges
-    ):
-        return False
     if {_meaning(small, term) for term in inner.terms} <= {_meaning(large, term) for term in outer.terms}:
         return True
     # Such as x within poly(x, 2), or regions within towns: the smaller model's terms then add nothing to the larger.

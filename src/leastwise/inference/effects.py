@@ -31,7 +31,7 @@ MAX_GROUPS, MAX_CURVED_LEVELS, MAX_PAIRWISE_LEVELS = 10_000, 200, 100
 
 @dataclass(frozen=True)
 class Averages:
-    """For each group of rows that has any: the average slope of some columns, and the mean at each level of some factors."""
+    """For each group that has rows: some columns' average slopes, and the mean at each level of some factors."""
 
     groups: list[tuple[str, ...]]
     slopes: dict[str, Estimates]
@@ -135,7 +135,7 @@ def average(
         for factor in factors
     }
     labels = [frame.source.levels[name].levels for name in by]
-    groups = (
+    groups: list[tuple[str, ...]] = (
         [tuple(levels[code] for levels, code in zip(labels, np.unravel_index(key, shape))) for key in present]
         if by
         else [()]
@@ -239,7 +239,8 @@ def _grid(fit: Fit, frame: ModelFrame, at: Mapping[str, Any]) -> Iterable[tuple[
     for name, given in at.items():
         if name not in design.formula.predictors:
             raise LeastwiseError(
-                f"at= names {quoted(name)}, which is not a predictor. {suggestion(name, design.formula.predictors, 'predictors')}"
+                f"at= names {quoted(name)}, which is not a predictor. "
+                f"{suggestion(name, design.formula.predictors, 'predictors')}"
             )
         values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         source = select(
@@ -259,7 +260,8 @@ def _grid(fit: Fit, frame: ModelFrame, at: Mapping[str, Any]) -> Iterable[tuple[
             wanted = np.append(factor.find(source.levels[name].levels), -1)[block.codes[name]]
             if wanted.min() < 0:
                 raise LeastwiseError(
-                    f"at= gives {name} a level that the fit never saw. {suggestion(str(given), factor.levels, 'levels')}"
+                    f"at= gives {name} a level that the fit never saw. "
+                    f"{suggestion(str(given), factor.levels, 'levels')}"
                 )
             held = (factor.find(frame.source.levels[name].levels) == wanted[:, None]).argmax(axis=1)
         axes.append(list(zip(values, held.tolist())))
@@ -274,7 +276,8 @@ def find_factor(fit: Fit, family: Family, name: str) -> int:
         if name in (factor.column, factor.variable.label):
             if family.curvature and len(factor.levels) > MAX_CURVED_LEVELS:
                 raise LeastwiseError(
-                    f"{name} has more than the {MAX_CURVED_LEVELS} levels that can be averaged on this scale. Read its coefficients."
+                    f"{name} has more than the {MAX_CURVED_LEVELS} levels that can be averaged on this scale. "
+                    "Read its coefficients."
                 )
             return at
     if name in design.numbers:

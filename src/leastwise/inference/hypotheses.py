@@ -19,6 +19,7 @@ from leastwise.models.logit import newton_for, refit
 from leastwise.models.solution import Solution
 from leastwise.models.submodels import estimable_part, tested, without_levels
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.elimination import row_triangle
 
 _SINGULAR = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
 
@@ -36,7 +37,13 @@ class WaldTest:
 
     def __str__(self) -> str:
         degrees = f"{self.df}, {self.df_resid:.0f}" if self.distribution == "F" else self.df
-        return f"{', '.join(self.hypotheses)}: {self.distribution}({degrees}) = {self.statistic:.4g}, p = {self.p:.3g}"
+        referred = f" (from F({self.df}, {self.df_resid:.0f}), for the clusters)" * (
+            self.distribution != "F" and self.df_resid < math.inf
+        )
+        return (
+            f"{', '.join(self.hypotheses)}: {self.distribution}({degrees}) = {self.statistic:.4g}, "
+            f"p = {self.p:.3g}{referred}"
+        )
 
 
 def stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
@@ -102,8 +109,8 @@ def projection(estimates: Estimates) -> float:
     if not len(estimates):
         return 0.0
     norms = np.linalg.norm(estimates.loading, axis=1)
-    triangle = np.linalg.qr((estimates.loading / norms[:, None]).T, mode="r")
-    return float(np.square(np.linalg.solve(triangle.T, estimates.value / norms)).sum())
+    triangle = row_triangle(estimates.loading / norms[:, None])
+    return float(np.square(np.linalg.solve(triangle, estimates.value / norms)).sum())
 
 
 def _level_differences(solution: Solution) -> Estimates:

@@ -1,9 +1,11 @@
 """Which variables matter most."""
 
+import numpy as np
+
 from leastwise.formula import Term
 from leastwise.inference.hypotheses import projection
 from leastwise.models.fit import Fit
-from leastwise.models.submodels import dropping, tested, without_levels
+from leastwise.models.submodels import estimable_part, tested, without_levels
 
 
 def terms_with(fit: Fit, name: str) -> list[Term]:
@@ -19,8 +21,16 @@ def unique_shares(fit: Fit) -> dict[str, float]:
     total = fit.measures["null_deviance"] if fit.model == "logit" else fit.measures["ssr"] + fit.measures["ess"]
     for name in design.formula.predictors:
         terms = terms_with(fit, name)
-        if design.eliminated_term not in terms:
-            shares[name] = projection(tested(solution, dropping(solution, design.columns_of(terms)))) / total
+        others = {c for term in terms for variable in term for c in variable.columns} - {name}
+        if any({*terms_with(fit, other)} <= {*terms} for other in others):
+            shares[name] = float("nan")  # It cannot be left out without taking another variable along.
+        elif design.eliminated_term not in terms:
+            columns = design.columns_of(terms)
+            rows, level = np.eye(len(design.columns))[columns], np.flatnonzero(design.constant[columns])
+            if len(level):  # The factor stands in for the intercept, which stays: its levels become equal, not zero.
+                rows[level] -= rows[level[0]].copy()
+                rows = np.delete(rows, level[0], axis=0)
+            shares[name] = projection(tested(solution, estimable_part(solution, rows))) / total
         elif fit.model == "logit":
             shares[name] = float("nan")
         else:

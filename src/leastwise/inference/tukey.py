@@ -13,7 +13,7 @@ def tukey_p(statistic: Array, groups: int, df: float) -> Array:
     if math.isinf(df):
         scales, masses = np.ones(1), np.ones(1)
     else:
-        # The estimated standard deviation over the true one, on an even grid in logs that reaches far into its lower tail.
+        # The estimated standard deviation over the true one, on a grid in logs, far into its lower tail.
         reach = 9 / math.sqrt(2 * df)
         logs = np.arange(-max(2 * reach, 45 / df), min(reach, 3), min(reach / 16, 0.08))
         scales, masses = np.exp(logs), special.softmax(df * (logs - np.exp(2 * logs) / 2))

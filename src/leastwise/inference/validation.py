@@ -78,7 +78,12 @@ def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, sca
         )
         if fit.model == "logit":
             method = "Approximate leave-one-out"
-            notes.append(Note("Each row's removal is approximated by one Newton step."))
+            notes.append(
+                Note(
+                    "Each row's removal is approximated by one Newton step. "
+                    "Leaving a row out tilts the fit against it, so this AUC runs low for weak models."
+                )
+            )
     else:
         frame = frame.with_labels([folds]) if isinstance(folds, str) else frame
         count = len(frame.source.levels[folds].levels) if isinstance(folds, str) else int(folds)
@@ -189,7 +194,7 @@ def leave_one_out(solution: Solution, family: Family, rows: Rows) -> Array:
     """Each row's linear predictor from a fit without it. Exact for least squares."""
     seen = observe(rows, solution, family, leverages=True)
     pull = seen.leverage * seen.score / (1 if seen.weight is None else seen.weight)
-    return seen.predictor - pull / np.where(seen.leverage < FULL_LEVERAGE, 1 - seen.leverage, np.nan)
+    return np.asarray(seen.predictor - pull / np.where(seen.leverage < FULL_LEVERAGE, 1 - seen.leverage, np.nan))
 
 
 class Scorer:

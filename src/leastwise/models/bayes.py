@@ -228,4 +228,4 @@ def _atom_means(fit: Fit, frame: ModelFrame) -> Array:
             return np.asarray((np.array(values) - design.centres[lacking, None]).sum(axis=1))
 
         means[lacking] = frame.reduce(work)
-    return means / fit.nobs
+    return np.asarray(means / fit.nobs)

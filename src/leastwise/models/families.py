@@ -21,7 +21,7 @@ def _identity(eta: Array) -> tuple[Array, None]:
 
 
 def _squared_error(y: Array, eta: Array) -> Array:
-    return np.square(y - eta)
+    return np.asarray(np.square(y - eta))
 
 
 def _logistic(eta: Array) -> tuple[Array, Array]:
@@ -32,7 +32,7 @@ def _logistic(eta: Array) -> tuple[Array, Array]:
 
 
 def _logistic_curvature(mean: Array) -> Array:
-    return 1 - 2 * mean
+    return np.asarray(1 - 2 * mean)
 
 
 def _binomial_deviance(y: Array, eta: Array) -> Array:

@@ -109,7 +109,8 @@ def require_enough_rows(design: Design, gram: Gram, nobs: int) -> None:
             else ""
         )
         raise LeastwiseError(
-            f"The model has {count:,} coefficients and there are only {nobs:,} rows.{blame} Use fewer terms, or more rows."
+            f"The model has {count:,} coefficients and there are only {nobs:,} rows.{blame} Use fewer terms, "
+            "or more rows."
         )
 
 

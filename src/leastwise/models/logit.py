@@ -23,7 +23,7 @@ from leastwise.models.solve import Solved
 from leastwise.models.submodels import dropping, tested, without_levels
 from leastwise.numerics.doubledouble import Array, rounded
 
-_USUAL_PAIRS = ((0.0, 1.0), ("false", "true"), ("no", "yes"))
+_USUAL_PAIRS = ((0.0, 1.0), ("no", "yes"))
 _MAX_SUSPECTS = 4
 
 
@@ -48,8 +48,6 @@ def code_outcome(name: str, levels: Sequence[str], present: Array, event: object
     else:
         key = level_key(str(event).strip())
         chosen = key.lower() if isinstance(key, str) else key
-        if chosen not in labels:
-            chosen = {"true": 1.0, "false": 0.0, 1.0: "true", 0.0: "false"}.get(chosen, chosen)
         if chosen not in labels:
             raise LeastwiseError(
                 f"event={event!r} is not a value of {name}. {suggestion(str(event), labels.values(), 'values')}"
@@ -96,7 +94,8 @@ def fit_logit(learned: Learned, options: Options) -> Fit:
     if not options.firth and (rarer := min(events, total - events)) < 5 * df_model and not options.weights:
         notes.append(
             Note(
-                f"The rarer outcome has only {rarer:.0f} rows for {df_model} slopes, so odds ratios may be exaggerated. firth=True reduces that bias."
+                f"The rarer outcome has only {rarer:.0f} rows for {df_model} slopes, "
+                "so odds ratios may be exaggerated. firth=True reduces that bias."
             )
         )
     covariance = Covariance.classical(1.0, math.inf, solution.level_variance)
@@ -159,7 +158,8 @@ def _separation_message(newton: Newton, solution: Solution, gram: Gram, error: U
             break
     kind, rows = ("Complete", "every row") if error.complete else ("Quasi-complete", "some rows")
     return (
-        f"{kind} separation: {listed([term_label(term) for term in suspects])} predicts the outcome perfectly in {rows}, "
+        f"{kind} separation: "
+        f"{listed([term_label(term) for term in suspects])} predicts the outcome perfectly in {rows}, "
         "so the likelihood has no maximum and the coefficients would be infinite. Pass firth=True (--firth on the "
         "command line) for finite estimates, merge rare levels, or remove the term."
     )

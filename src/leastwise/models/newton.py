@@ -137,14 +137,16 @@ class Newton:
         """The Newton step from `point`, and how the move there from `previous` went."""
         family, (theta, levels) = self.family, _difference(point, previous)
         both = point.design.to_raw(np.column_stack([rounded(point.working)[:, 0], theta]))
-        both_levels = None if levels is None else np.column_stack([_levels(point), levels])
+        both_levels = (
+            None if levels is None or point.by_level is None else np.column_stack([point.by_level[:, 0], levels])
+        )
 
         def work(rows: Rows) -> tuple[Moments, _Progress]:
             (eta, move), y = rows.times(both, both_levels), rows.outcome
             mean, slope = family.respond(eta)
             assert slope is not None
             side, deviance = 2 * y - 1, family.deviance(y, eta)
-            total = deviance.sum() if rows.weights is None else deviance @ rows.weights
+            total = float(deviance.sum() if rows.weights is None else deviance @ rows.weights)
             move *= side
             progress = _Progress(
                 total, move.min(), move.max(), (eta * side).min(), (np.abs(move) / (1 + np.abs(eta))).max()

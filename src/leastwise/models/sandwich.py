@@ -69,7 +69,10 @@ def _heteroskedastic(fit: Fit, frame: ModelFrame) -> tuple[Covariance, list[Note
         treatment = (
             "The pooled residual variance stands in for it" if power else f"{name} takes it as zero; HC3 does not"
         )
-        text = f"{'Row' if count == 1 else 'Rows'} {rows}: leverage 1, as for the only row of a level, so the error's size is unseen."
+        text = (
+            f"{'Row' if count == 1 else 'Rows'} {rows}: leverage 1, as for the only row of a level, "
+            "so the error's size is unseen."
+        )
         notes.append(Note(f"{text} {treatment}. Only coefficients that rest on such a row are affected.", serious=True))
     return Covariance(name, fit.covariance.df, scale * rounded(meat), levels, cross), notes
 
@@ -111,7 +114,9 @@ def _clustered(fit: Fit, frame: ModelFrame, name: str, information: Array) -> tu
     def work(rows: Rows) -> tuple[Any, ...]:
         clusters, score = rows.own(rows.block.codes[name]).astype(np.intp), observe(rows, solution, family).score
         homes = {
-            at: _Homes.of(rows.codes[at], *design.cells((at,)), clusters) for at in main if at not in surely_nested
+            at: _Homes.of(rows.codes[at], len(design.factors[at].levels), clusters)
+            for at in main
+            if at not in surely_nested
         }
         by_level = None
         if eliminated is not None and eliminated not in surely_nested:
@@ -168,7 +173,7 @@ def _clustered(fit: Fit, frame: ModelFrame, name: str, information: Array) -> tu
     return Covariance(label, count - 1, scale * scores.T @ scores, levels, cross, blind, eliminated in nested), notes
 
 
-def _lags(fit: Fit) -> int:
+def lags_of(fit: Fit) -> int:
     lags = int(4 * (fit.nobs / 100) ** (2 / 9)) if fit.options.lags is None else fit.options.lags
     if lags >= fit.nobs:
         raise LeastwiseError(f"lags={lags} reaches past the {fit.nobs:,} rows. Use fewer lags.")
@@ -176,7 +181,7 @@ def _lags(fit: Fit) -> int:
 
 
 def _newey_west(fit: Fit, frame: ModelFrame) -> tuple[Covariance, list[Note]]:
-    solution, family, eliminated, lags = fit.solution, fit.family, fit.design.eliminated, _lags(fit)
+    solution, family, eliminated, lags = fit.solution, fit.family, fit.design.eliminated, lags_of(fit)
     size = 0 if solution.by_level is None else len(solution.by_level)
 
     def kernel(run: Array) -> tuple[Any, ...]:
@@ -209,7 +214,7 @@ def variance_of_totals(fit: Fit, frame: ModelFrame, scores: Callable[[Rows], Arr
         size, count = len(frame.source.levels[name].levels), fit.covariance.df + 1
         sums = frame.reduce(lambda rows: Tally.of(rows.own(rows.block.codes[name]), list(scores(rows)), size))
         return np.asarray(np.square(sums.totals()).sum(axis=1) * count / (count - 1))
-    lags = _lags(fit) if fit.options.cov == "HAC" else 0
+    lags = lags_of(fit) if fit.options.cov == "HAC" else 0
 
     def kernel(run: Array) -> tuple[Array]:
         return (np.einsum("ij,ij->i", run, bartlett(run, lags) if lags else run),)

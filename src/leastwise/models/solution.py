@@ -39,7 +39,7 @@ class Solution:
 
     @cached_property
     def raw(self) -> Array:
-        return self.design.to_raw(rounded(self.working))
+        return np.asarray(self.design.to_raw(rounded(self.working)))
 
     def project(self, rows: Rows, columns: Any = slice(None)) -> Array:
         return rows.times(self.raw[:, columns], None if self.by_level is None else self.by_level[:, columns])

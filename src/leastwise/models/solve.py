@@ -96,7 +96,7 @@ def solve(gram: Gram, design: Design) -> Solved | None:
 
 
 def _within_levels(gram: Gram, design: Design) -> tuple[Real, Real | None, Array | None]:
-    """The cross-products less the eliminated factor's part; and the means and weight of each level but the reference."""
+    """The cross-products less the eliminated factor's part; and each level's means and weight, bar the reference."""
     if gram.by_level is None:
         return gram.raw, None, None
     one, reference = design.structure.one, design.factors[design.eliminated or 0].reference

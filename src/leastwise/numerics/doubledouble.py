@@ -32,7 +32,7 @@ class DD:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.hi)
+        return tuple(np.shape(self.hi))
 
     @property
     def T(self) -> DD:
@@ -61,10 +61,10 @@ class DD:
         return _normalised(total, error + (self.lo + other.lo if isinstance(other, DD) else self.lo))
 
     def __sub__(self, other: Real) -> DD:
-        return self + -other
+        return widen(self + -other)
 
     def __rsub__(self, other: Real) -> DD:
-        return -self + other
+        return widen(-self + other)
 
     def __mul__(self, other: Real) -> DD:
         product, error = _two_product(self.hi, rounded(other))

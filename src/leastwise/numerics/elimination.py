@@ -69,6 +69,11 @@ def eliminate_precise(matrix: DD, pivots: int, noise: Array) -> Elimination:
     return Elimination(kept, unit[len(targets) :], leftovers, unit[: len(targets)].T, remainders)
 
 
+def row_triangle(rows: Array) -> Array:
+    """The lower-triangular matrix whose rows have the same lengths and angles as `rows`."""
+    return np.asarray(np.linalg.qr(rows.T, mode="r")).T
+
+
 def _invert_lower(lower: Array) -> Array:
     """By halves, which spares a general inverse's work on the zeros and SciPy's import."""
     if len(lower) <= 64:

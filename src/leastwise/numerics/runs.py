@@ -44,4 +44,4 @@ def bartlett(series: Array, lags: int) -> Array:
     for _ in range(2):
         running = np.pad(smooth, ((0, 0), (1, 0))).cumsum(axis=1)
         smooth = running[:, lags + 1 :] - running[:, : -lags - 1]
-    return smooth / (lags + 1)
+    return np.asarray(smooth / (lags + 1))

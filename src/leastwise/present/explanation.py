@@ -1,11 +1,11 @@
 """The whole account of a fit in sentences."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.design.frame import ModelFrame
 from leastwise.errors import listed, printable
 from leastwise.formula import term_label
 from leastwise.inference.adjustment import Split, leading_split
@@ -45,8 +45,8 @@ def relations(narrator: Narrator, most: int) -> list[str]:
     return sentences + [f"The other {len(names) - most:,} predictors each explain less."] * (len(names) > most)
 
 
-def explain(narrator: Narrator, frame: ModelFrame, standardized: bool = False) -> Explanation:
-    split = leading_split(narrator.fit, frame, narrator.alpha)
+def explain(narrator: Narrator, standardized: bool = False) -> Explanation:
+    split = leading_split(narrator.fit, narrator.frame, narrator.alpha)
     model = [
         *_equation(narrator),
         *_quality(narrator),
@@ -55,24 +55,24 @@ def explain(narrator: Narrator, frame: ModelFrame, standardized: bool = False) -
     ]
     minor = [f"A minor point on {found.name}: {found.advice}" for found in narrator.checked.findings.having("minor")]
     limits = [*_intercept(narrator), *_limits(narrator)]
-    return Explanation(
-        list(_trust(narrator)),
-        relations(narrator, MOST_VARIABLES),
-        model,
-        list(_adjustment(narrator, split)),
-        limits,
-        split,
-    )
+    trust, adjustment = list(_trust(narrator)), list(_adjustment(narrator, split))
+    return Explanation(trust, relations(narrator, MOST_VARIABLES), model, adjustment, limits, minor, split)
 
 
 def _trust(narrator: Narrator) -> Iterator[str]:
     findings = narrator.checked.findings
     yield from (note.text for note in narrator.fit.notes if note.serious)
     if serious := findings.having("matters"):
-        yield f"Read this with caution: the {listed([found.name for found in serious])} {'check finds a problem that matters' if len(serious) == 1 else 'checks find problems that matter'}."
+        yield (
+            f"Read this with caution: the {listed([found.name for found in serious])} "
+            f"{'check finds a problem that matters' if len(serious) == 1 else 'checks find problems that matter'}."
+        )
         yield from (found.advice for found in serious)
     elif len(unknown := findings.having("unknown")) > 1:
-        yield f"No check finds a problem that matters, but these data cannot show {listed([found.name for found in unknown], 6, 'or')}."
+        yield (
+            "No check finds a problem that matters, "
+            f"but these data cannot show {listed([found.name for found in unknown], 6, 'or')}."
+        )
     else:
         yield "No check finds a problem that matters."
 
@@ -86,44 +86,69 @@ def _adjustment(narrator: Narrator, split: Split | None) -> Iterator[str]:
         float(np.nanmax([0, *split.ends["se"]])),
     )
     scale, top = min(10 * se, max(abs(crude), abs(adjusted))), int(np.abs(shares).argmax())
-    start = f"On its own, {split.name} has the coefficient {figure(crude, scale)}; adjusted for the other terms, {figure(adjusted, scale)}."
-    if abs(crude - adjusted) < 0.05 * abs(crude) and abs(shares[top]) < 0.1 * abs(crude):
-        yield f"{start} Adjustment changes it little."
-    else:
-        reversal = " Adjustment reverses its sign." if crude * adjusted < 0 else ""
-        part = "all" if len(shares) == 1 else figure(shares[top], scale)
-        part += ", and the other terms pull the other way" * bool(
-            len(shares) > 1 and abs(shares[top]) > 1.1 * abs(crude - adjusted)
+    start = (
+        f"On its own, {split.name} has the coefficient {figure(crude, scale)}; adjusted for the other terms, "
+        f"{figure(adjusted, scale)}."
+    )
+    gap, term = crude - adjusted, split.terms[top]
+    if abs(gap) < 0.05 * abs(crude):
+        yield f"{start} Adjustment changes it little" + (
+            ", as the other terms' pulls cancel." if abs(shares[top]) > 0.1 * abs(crude) else "."
         )
-        yield f"{start}{reversal} Of the difference of {figure(crude - adjusted, scale)}, {split.terms[top]} accounts for {part}."
+        return
+    start += " Adjustment reverses its sign." * bool(crude * adjusted < 0)
+    if len(shares) == 1:
+        yield f"{start} The difference of {figure(abs(gap), scale)} is due to {term}."
+    else:
+        yield (
+            f"{start} The largest part is due to {term}, "
+            f"which {'lowers' if shares[top] > 0 else 'raises'} it by {figure(abs(shares[top]), scale)}."
+        )
 
 
 def _equation(narrator: Narrator) -> Iterator[str]:
     fit, parts = narrator.fit, []
     values, se = fit.coefficients.known, np.sqrt(fit.covariance.variance(fit.coefficients))
+    rows, structure = narrator.checked.examination.sample.rows, fit.design.structure
+    atoms = [float(np.abs(rows.evaluated(atom)).max()) for atom in structure.atoms[:-1]]
+    reach = {
+        c.name: math.prod(atoms[atom] ** power for atom, power in structure.features[c.feature])
+        for c in fit.design.columns
+    }
     for term, span in fit.design.terms.items():
         if len(span) > 12:
             parts.append(f"+ (one of {len(span):,} values for {term_label(term)})")
         for at in span if len(span) <= 12 else ():
             if not np.isnan(values[at]):
-                size = figure(abs(values[at]), min(abs(values[at]), 10 * se[at]) if se[at] > 0 else 0, 4)
+                # Enough digits for the equation to predict to within a hundredth of the scatter.
+                enough = 10 * math.sqrt(fit.dispersion) / (reach.get(fit.design.names[at]) or 1)
+                size = figure(abs(values[at]), min(abs(values[at]), 10 * se[at], enough) if se[at] > 0 else 0, 4)
                 parts.append(
                     f"{'-' if values[at] < 0 else '+'} {size}" + (f" × {fit.design.names[at]}" if term else "")
                 )
     right = " ".join(parts[:25] + ["+ ..."] * (len(parts) > 25)).removeprefix("+ ")
     left = f"log odds of {narrator.outcome}" if fit.model == "logit" else fit.design.formula.outcome.label
-    yield f"The fitted equation is: {left}{' is' if fit.model == 'logit' else ' ='} {'-' + right[2:] if right.startswith('- ') else right}."
+    yield (
+        "The fitted equation is: "
+        f"{left}{' is' if fit.model == 'logit' else ' ='} {'-' + right[2:] if right.startswith('- ') else right}."
+    )
 
 
 def _quality(narrator: Narrator) -> Iterator[str]:
     fit, m = narrator.fit, narrator.fit.measures
     if fit.model == "logit":
-        yield f"The model removes {share_text(m['prsquared'])} of the deviance (McFadden's pseudo-R², which runs lower than an ordinary R²)."
+        yield (
+            f"The model removes {share_text(m['prsquared'])} of the deviance (McFadden's pseudo-R², "
+            "which runs lower than an ordinary R²)."
+        )
         return
     plain = fit.least_squares or fit
     around = "" if plain.measures["df_model"] < plain.solution.total_rank else " around zero"
     what = fit.design.formula.outcome.label if narrator.log_rate else narrator.outcome
-    yield f"The model accounts for {share_text(m['rsquared'])} of the variation in {what}{around}."
+    if m["rsquared"] < 0:
+        yield f"Pulled by its priors, the model fits {what} worse than a plain average would."
+    else:
+        yield f"The model accounts for {share_text(m['rsquared'])} of the variation in {what}{around}."
     if m["sigma"] > 0:
         if narrator.log_rate:
             size = f"a factor of about {figure(float(np.exp(min(m['sigma'] * narrator.log_rate, 700))))}"
@@ -132,7 +157,10 @@ def _quality(narrator: Narrator) -> Iterator[str]:
         uneven = ", though by more in some places than in others" * (
             narrator.checked.findings["spread"].verdict in ("matters", "minor")
         )
-        yield f"A single row{' of weight 1' * bool(fit.options.weights)} typically misses its prediction by {size}{uneven}."
+        yield (
+            f"A single row{' of weight 1' * bool(fit.options.weights)} typically misses its prediction by "
+            f"{size}{uneven}."
+        )
     if narrator.log_rate:
         yield f"Percentages describe the median {narrator.outcome}, not its mean."
 
@@ -146,7 +174,8 @@ def _importance(narrator: Narrator) -> Iterator[str]:
             if share == share
         ]
         what = "Roughly, the share of the deviance" if fit.model == "logit" else "The share of the variation"
-        yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares[:MOST_VARIABLES])}."
+        if shares:
+            yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares[:MOST_VARIABLES])}."
 
 
 def _standardized(narrator: Narrator) -> Iterator[str]:
@@ -159,7 +188,10 @@ def _standardized(narrator: Narrator) -> Iterator[str]:
         else (sample.rows.outcome.std(ddof=1), "standard deviations of the outcome")
     )
     sizes = [
-        f"{narrator.naming.label(name)} {figure(slopes[name].known[0] * sample.rows.values(name).std(ddof=1) / unit, None, 3)}"
+        (
+            f"{narrator.naming.label(name)} "
+            f"{figure(slopes[name].known[0] * sample.rows.values(name).std(ddof=1) / unit, None, 3)}"
+        )
         for name in names
     ]
     if sizes:
@@ -171,7 +203,7 @@ def _intercept(narrator: Narrator) -> Iterator[str]:
     if () not in design.terms:
         return
     rows, structure = narrator.checked.examination.sample.rows, design.structure
-    outside, at_zero = [], []
+    outside, at_zero = list[str](), list[str]()
     for atom in structure.atoms[:-1]:
         label = narrator.naming.label(str(atom.value)) if atom.kind == "column" else str(atom)
         if atom.kind in ("center", "scale", "standardize", "poly"):
@@ -189,7 +221,10 @@ def _intercept(narrator: Narrator) -> Iterator[str]:
             low, high = values.min(), values.max()
         (at_zero if low <= 0 <= high else outside).append(f"{label} is 0")
     if outside:
-        yield f"The intercept is the prediction where {listed(outside, 3)}, which lies outside the data, so it has no meaning by itself."
+        yield (
+            f"The intercept is the prediction where {listed(outside, 3)}, which lies outside the data, "
+            "so it has no meaning by itself."
+        )
         return
     at_zero += [
         f"{narrator.naming.label(f.column or f.variable.label)} is "
@@ -201,7 +236,9 @@ def _intercept(narrator: Narrator) -> Iterator[str]:
         if fit.model == "logit"
         else f"average {design.formula.outcome.label if narrator.log_rate else narrator.outcome}"
     )
-    value = f"{figure(fit.coefficients.known[0], None, 4 if abs(fit.coefficients.known[0]) >= 100 else 3)} {narrator.unit}".strip()
+    value = (
+        f"{figure(fit.coefficients.known[0], None, 4 if abs(fit.coefficients.known[0]) >= 100 else 3)} {narrator.unit}"
+    ).strip()
     yield f"The intercept, {value}, is the {what}" + (
         f" where {listed(list(dict.fromkeys(at_zero)), 5)}." if at_zero else "."
     )
@@ -209,12 +246,20 @@ def _intercept(narrator: Narrator) -> Iterator[str]:
 
 def _limits(narrator: Narrator) -> Iterator[str]:
     fit = narrator.fit
-    numeric = [name for name in fit.design.formula.predictors if name in fit.design.numbers]
+    numeric = [
+        name for name in fit.design.formula.predictors if name in fit.design.numbers and not narrator.is_switch(name)
+    ]
     ranges = [
-        f"{narrator.naming.label(name)} from {' to '.join(narrator.value_text(name, end, 4) for end in fit.ranges[name])}"
+        (
+            f"{narrator.naming.label(name)} from "
+            f"{' to '.join(narrator.value_text(name, end, 4) for end in fit.ranges[name])}"
+        )
         for name in numeric[:6]
     ]
     if ranges:
         yield f"Predict only within the data: {listed(ranges)}{', and likewise for the rest' * (len(numeric) > 6)}."
     if fit.design.formula.predictors:
-        yield "Association is not causation: unless the predictors were assigned at random, something left out of the model may lie behind these results."
+        yield (
+            "Association is not causation: unless the predictors were assigned at random, "
+            "something left out of the model may lie behind these results."
+        )

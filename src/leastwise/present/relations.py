@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from leastwise.design.expressions import monomials
+from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.checks import Checked
 from leastwise.errors import listed
-from leastwise.formula import Expression
+from leastwise.formula import Variable
 from leastwise.inference.effects import MAX_CURVED_LEVELS, average, numeric_predictors
 from leastwise.inference.importance import terms_with
 from leastwise.inference.scales import LOG_RATES
@@ -25,6 +24,16 @@ from leastwise.present.text import Naming, figure, level_text, share_text, short
 from leastwise.sources.dates import date_text
 
 _MOST_LEVELS = 6
+_PLURALS = ("years", "months", "weeks", "days", "hours", "minutes", "seconds", "points")
+_CAVEATS = {
+    "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
+    "influence": " This depends on very few rows: see the influence check.",
+    "collinearity": " Its effect is hard to tell apart from those of the predictors that it overlaps with.",
+}
+
+
+def _all_alike(rows: np.ndarray) -> bool:
+    return bool(np.abs(rows - rows[0]).max(initial=0) <= 1e-9 * np.abs(rows[0]).max(initial=0))
 
 
 def capitalised(text: str) -> str:
@@ -34,6 +43,7 @@ def capitalised(text: str) -> str:
 @dataclass(frozen=True)
 class Narrator:
     fit: Fit
+    frame: ModelFrame
     checked: Checked
     naming: Naming
     alpha: float
@@ -74,90 +84,82 @@ class Narrator:
         values = np.quantile(self.checked.examination.sample.rows.values(name), [0.1, 0.5, 0.9], method="nearest")
         return list(dict.fromkeys(values.tolist() if values[0] < values[2] else self.fit.ranges[name]))
 
-    def _is_switch(self, name: str) -> bool:
+    def is_switch(self, name: str) -> bool:
         """Whether a numeric column is only a code for two states, such as 0 and 1."""
         low, high = self.fit.ranges[name]
         return high - low == 1 and bool(np.isin(self.checked.examination.sample.rows.values(name), (low, high)).all())
 
+    def _partners(self, name: str, variables: Container[Variable]) -> list[str]:
+        """The other columns that share a term with any of these variables of `name`."""
+        terms = [term for term in terms_with(self.fit, name) if any(v in variables and name in v.columns for v in term)]
+        return list(dict.fromkeys(c for term in terms for v in term for c in v.columns if c != name))
+
+    def _rows(self, averaged_over: Sequence[str]) -> ModelFrame:
+        """The sample serves where the answer is the same in every row."""
+        return self.frame if averaged_over else self.checked.examination.sample.frame
+
     def sentences(self, name: str) -> Iterator[str]:
         design = self.fit.design
-        terms = terms_with(self.fit, name)
-        partners = list(dict.fromkeys(c for term in terms for v in term for c in v.columns if c != name))
-        others = [self.naming.label(other) for other in design.formula.predictors if other != name]
-        lead = (
-            f"with {listed(others, 4) if len(others) <= 4 else 'the other predictors'} held equal, " if others else ""
-        )
         if name in numeric_predictors(design):
-            yield capitalised(lead + self._slope(name, partners)) + self._caveat(name)
+            partners = self._partners(name, {*design.formula.variables} - {*design.structure.factors})
+            yield self._framed(name, partners, self._slope(name, partners))
         for at, factor in enumerate(design.factors):
             if name == factor.variable.columns[0] and len(factor.levels) > 1:
-                crossed = (
-                    f" These are averages over {listed([self.naming.label(p) for p in partners])}, on which they depend."
-                    * bool(partners)
-                )
-                yield capitalised(lead + self._differences(at)) + crossed + self._caveat(name)
+                partners = [p for p in self._partners(name, {factor.variable}) if p not in factor.variable.columns]
+                averaged = f"averaged over {self._labels(partners)}, and " * bool(partners)
+                yield self._framed(name, partners, averaged + self._differences(at, self._rows(partners)))
+
+    def _labels(self, names: Sequence[str]) -> str:
+        return listed([self.naming.label(name) for name in names], 4)
+
+    def _framed(self, name: str, partners: Sequence[str], statement: str) -> str:
+        others = [other for other in self.fit.design.formula.predictors if other not in (name, *partners)]
+        lead = f"with {self._labels(others) if len(others) <= 4 else 'the other predictors'} held equal, "
+        return capitalised(lead * bool(others) + statement) + self._caveat(name)
 
     def _caveat(self, name: str) -> str:
-        found = {finding.name: finding for finding in self.checked.findings.having("matters")}
-        if "linearity" in found and name in found["linearity"].variables:
-            return " The linearity check shows that this is only an average, which does not hold throughout."
-        if "influence" in found:
-            return " This may rest on very few rows: see the influence check."
-        if "collinearity" in found and name in found["collinearity"].variables:
-            return " Its effect is hard to tell apart from those of the predictors that it overlaps with."
-        return " The interval is in doubt: see the checks." if found.keys() & {"independence", "spread"} else ""
+        serious = self.checked.findings.having("matters")
+        own = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
+        doubt = any(found.name in ("independence", "spread") for found in serious)
+        return own[0] if own else " The interval is in doubt: see the checks." * doubt
+
+    def _step(self, name: str) -> tuple[float, str]:
+        """One unit, unless that is more than the whole range or too little to show in a percentage."""
+        (low, high), label = self.fit.ranges[name], self.naming.label(name)
+        if self.is_switch(name):
+            return 1.0, f"{label} = {short(high)}, compared with {short(low)},"
+        unit = "day" if self.fit.design.numbers[name].kind == "date" else self.naming.unit(name) or "unit"
+        if 1 <= high - low <= (300 if self.log_rate or self.fit.model == "logit" else 1e6) or high == low:
+            return 1.0, f"each extra {unit.removesuffix('s') if unit in _PLURALS else unit} of {label}"
+        step = 10.0 ** math.floor(math.log10((high - low) / 4))
+        return step, f"each extra {short(step)} {unit}{'s' * (unit in ('day', 'unit'))} of {label}"
 
     def _slope(self, name: str, partners: list[str]) -> str:
-        design, label, column = self.fit.design, self.naming.label(name), Expression("column", value=name)
-        own = {
-            (atom, power)
-            for variable in design.formula.variables
-            if variable not in design.structure.factor_at
-            for monomial in monomials(variable)
-            for atom, power in monomial.items()
-            if name in atom.columns
-        }
-        atom, power = next(iter(own))
-        simple, (low, high) = len(own) == 1 and power == 1 and atom.operands in ((), (column,)), self.fit.ranges[name]
-        logged = simple and atom.kind in ("log", "log2", "log10")
-        straight = simple and (
-            atom.kind in ("column", "center", "scale", "standardize") or (atom.kind, atom.value) == ("poly", 1)
+        label, typical, (step, change) = self.naming.label(name), self.typical(name), self._step(name)
+        # The slope's own behaviour tells its form, however the formula spells it.
+        probes = np.array([*typical, *self.fit.ranges[name]])
+        slopes = np.array([self._slope_at(name, {name: value}, []).loading[0] for value in probes])
+        cases, intro = list[tuple[str, dict[str, Any]]]([("", {})]), []
+        if not _all_alike(slopes):
+            if probes.min() > 0 and _all_alike(slopes * probes[:, None]):
+                step, change, cases = typical[0] * math.log(1.1), f"10% more {label}", [("", {name: typical[0]})]
+            else:
+                cases = [(f" at {self.value_text(name, value, 3)}", {name: value}) for value in typical]
+                intro = ["be curved"]
+        if partners:
+            intro.append(f"differ with {self._labels(partners)}")
+            groups = self._cases(partners[0])
+            if groups and len(groups) * len(cases) <= 9:
+                cases = [(f"{where} {group}", at | held) for group, held in groups for where, at in cases]
+        over = [partner for partner in partners if partner not in cases[0][1]]
+        amounts = [self._slope_amount(name, step, at, over, len(cases) == 1) + where for where, at in cases]
+        opening = f"the model lets the relation with {label} {' and '.join(intro)}: " * bool(intro)
+        return (
+            f"{opening}{f'averaged over {self._labels(over)}, ' * bool(over)}{change} goes with {'; '.join(amounts)}."
         )
-        middle = self.typical(name)[len(self.typical(name)) // 2]
-        if logged:
-            step, change, held = middle * math.log(1.1), f"10% more {label}", {name: middle}
-        else:
-            # One unit, unless that is more than the whole range or too little to show in a percentage.
-            relative = self.log_rate or self.fit.model == "logit"
-            step = (
-                1.0
-                if 1 <= high - low <= (300 if relative else 1e6) or high == low
-                else 10.0 ** math.floor(math.log10((high - low) / 4))
-            )
-            unit = "day" if design.numbers[name].kind == "date" else self.naming.unit(name) or "unit"
-            amount = (
-                re.sub(r"^(year|month|week|day|hour|minute|second|point)s$", r"\1", unit)
-                if step == 1
-                else f"{short(step)} {unit}{'s' * (unit in ('day', 'unit'))}"
-            )
-            change, held = f"each extra {amount} of {label}", {}
-            if self._is_switch(name):
-                change = f"{label} = {short(high)}, compared with {short(low)},"
-        if not straight and not logged:
-            cases = [(f"at {self.value_text(name, value, 3)}", {name: value}) for value in self.typical(name)]
-            intro = f"the relation with {label} is curved"
-        elif partners:
-            cases, intro = (
-                self._cases(partners[0]),
-                f"the slope of {label} depends on {listed([self.naming.label(p) for p in partners])}",
-            )
-        else:
-            cases, intro = [], ""
-        if not cases:
-            average_only = f"{intro}. Averaged over the rows, " if intro else ""
-            return f"{average_only}{change} goes with {self._slope_amount(name, step, held, True)}."
-        amounts = [f"{self._slope_amount(name, step, held | at, False)} {where}" for where, at in cases]
-        return f"{intro}: {change} goes with {'; '.join(amounts)}."
+
+    def _slope_at(self, name: str, at: Mapping[str, Any], over: Sequence[str]) -> Estimates:
+        return average(self.fit, self._rows(over), GAUSSIAN, [name], [], at=at).slopes[name]
 
     def _cases(self, partner: str) -> list[tuple[str, dict[str, Any]]]:
         label = self.naming.label(partner)
@@ -172,13 +174,13 @@ class Narrator:
         codes = factor.find(self.checked.examination.sample.frame.source.levels[partner].levels).tolist()
         return [(f"for {label} {level}", {partner: codes.index(at)}) for at, level in enumerate(factor.levels)]
 
-    def _slope_amount(self, name: str, step: float, at: Mapping[str, Any], alone: bool) -> str:
+    def _slope_amount(self, name: str, step: float, at: Mapping[str, Any], over: Sequence[str], alone: bool) -> str:
         frame = self.checked.examination.sample.frame
-        slope = average(self.fit, frame, GAUSSIAN, [name], [], at=at).slopes[name]
+        slope = self._slope_at(name, at, over)
         points = None
         if self.fit.model == "logit" and alone and not at:
             points = step * float(average(self.fit, frame, self.fit.family, [name], []).slopes[name].value[0])
-            if self._is_switch(name):
+            if self.is_switch(name):
                 low, high = (
                     average(self.fit, frame, self.fit.family, [], [], at={name: end}).overall
                     for end in self.fit.ranges[name]
@@ -186,8 +188,8 @@ class Narrator:
                 points = float(high[0] - low[0])
         return self._amount(slope.through(slope.value * step, np.array([step])), points, alone)
 
-    def _differences(self, factor: int) -> str:
-        frame, found = self.checked.examination.sample.frame, self.fit.design.factors[factor]
+    def _differences(self, factor: int, frame: ModelFrame) -> str:
+        found = self.fit.design.factors[factor]
         label, levels = (
             self.naming.label(found.column) if found.column else str(found.variable.expression),
             found.levels,
@@ -198,11 +200,17 @@ class Narrator:
                 return f"the {len(levels):,} levels of {label} cannot be compared, since they overlap with other terms."
             low, high = int(np.nanargmin(means.known)), int(np.nanargmax(means.known))
             gap = self._size(float(means.value[high] - means.value[low]), None)
-            return f"of the {len(levels):,} levels of {label}, the highest ({levels[high]}) goes with {gap} than the lowest ({levels[low]}). Extremes picked from many are exaggerated by chance."
+            return (
+                f"of the {len(levels):,} levels of {label}, the highest ({levels[high]}) goes with {gap} than the "
+                f"lowest ({levels[low]}). Extremes picked from many are exaggerated by chance."
+            )
         reference = 0 if found.variable.sum_coded else found.reference
         chances = None
         if self.fit.model == "logit" and len(levels) <= MAX_CURVED_LEVELS:
             chances = average(self.fit, frame, self.fit.family, [], [factor]).means[factor].value
+        if not found.column:
+            change = None if chances is None else chances[1] - chances[0]
+            return f"having {label} goes with {self._amount(means[[1]] - means[[0]], change, True)}."
         parts = [
             f"{level} goes with "
             + self._amount(
@@ -264,5 +272,8 @@ class Narrator:
                 ]
         text += f" ({', '.join(details)})" if details else ""
         if points is not None:
-            text += f", or a probability about {figure(abs(100 * points), None, 2)} percentage points {'higher' if points >= 0 else 'lower'} on average"
+            text += (
+                f", or a probability about {figure(abs(100 * points), None, 2)} percentage points "
+                f"{'higher' if points >= 0 else 'lower'} on average"
+            )
         return text

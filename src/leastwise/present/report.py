@@ -6,7 +6,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError, counted, printable
 from leastwise.inference.scales import natural_scale
 from leastwise.inference.validation import cross_validate
@@ -20,10 +19,10 @@ from leastwise.present.text import figure, level_text, share_text
 _REFIT_ROWS = 50_000  # Above this, refitting a logistic model for each fold is not worth the wait.
 
 
-def report(narrator: Narrator, frame: ModelFrame, command: str) -> str:
+def report(narrator: Narrator, command: str) -> str:
     fit, naming, alpha = narrator.fit, narrator.naming, narrator.alpha
-    subject = Subject(fit, naming, alpha, None, lambda: frame, lambda: narrator.checked)
-    explanation, formula = explain(narrator, frame), fit.design.formula
+    subject = Subject(fit, naming, alpha, None, lambda: narrator.frame, lambda: narrator.checked)
+    explanation, formula = explain(narrator), fit.design.formula
     kinds = ["fit", *["effects"] * (len(formula.predictors) > 1), *["posterior"] * (fit.model == "bayes")]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leastwise.present", "."),
@@ -44,7 +43,7 @@ def report(narrator: Narrator, frame: ModelFrame, command: str) -> str:
         pictures={kind: Markup(plot(kind, subject).svg()) for kind in kinds},
         adjustment=explanation.split and Markup(split_picture(subject, explanation.split).svg()),
         panels=[Markup(residuals.drawn(subject, [panel]).svg()) for panel in residuals.panels_for(subject)],
-        validation=list(_validation(narrator, frame)),
+        validation=list(_validation(narrator)),
         methods=" ".join(_methods(narrator)),
         command=command,
     )
@@ -54,17 +53,25 @@ def _printable(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def _validation(narrator: Narrator, frame: ModelFrame) -> Iterator[str]:
+def _validation(narrator: Narrator) -> Iterator[str]:
     fit = narrator.fit.least_squares or narrator.fit
-    folds: int | str = "loo" if fit.nobs < 50 or (fit.model == "logit" and fit.nobs > _REFIT_ROWS) else 10
+    folds: int | str = (
+        "loo" if (fit.nobs > _REFIT_ROWS if fit.model == "logit" else fit.nobs < 50) else min(10, fit.nobs)
+    )
     try:
-        found = cross_validate(fit, frame, folds, 0, natural_scale(fit))
+        found = cross_validate(fit, narrator.frame, folds, 0, natural_scale(fit))
     except LeastwiseError as error:
         yield f"The model could not be validated. {error}"
         return
-    start = f"{found.method}{' of the fit without priors' * (narrator.fit is not fit)} predicted {counted(found.nobs, 'row')} that the model had not seen."
+    start = (
+        f"{found.method}{' of the fit without priors' * (narrator.fit is not fit)} predicted "
+        f"{counted(found.nobs, 'row')} that the model had not seen."
+    )
     if fit.model == "logit":
-        yield f"{start} An event was ranked above a non-event {share_text(found.auc)} of the time (AUC {found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
+        yield (
+            f"{start} An event was ranked above a non-event {share_text(found.auc)} of the time (AUC "
+            f"{found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
+        )
     else:
         outcome = fit.design.formula.outcome.expression
         unit = narrator.naming.unit(str((outcome.operands[0] if natural_scale(fit) == "original" else outcome).value))
@@ -91,13 +98,18 @@ def _methods(narrator: Narrator) -> Iterator[str]:
     }[fit.model]
     yield f"The model {fit.design.formula.text} was fitted to {counted(fit.nobs, 'row')} by {how}."
     if fit.dropped:
-        yield f"Another {counted(fit.dropped, 'row')} did not count, for the reasons under Limits; no value was imputed."
+        yield (
+            f"Another {counted(fit.dropped, 'row')} did not count, for the reasons under Limits; no value was imputed."
+        )
     if fit.model == "bayes":
         given = "".join(
             f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}. "
             for name, (mean, sd) in fit.options.priors.items()
         )
-        yield f"{given}{'Other s' if given else 'S'}lopes had normal priors with mean 0 and standard deviation 2.5 sd(y)/sd(x), and sigma an exponential prior with mean sd(y)."
+        yield (
+            f"{given}{'Other s' if given else 'S'}lopes had normal priors with mean 0 and standard deviation 2.5 "
+            "sd(y)/sd(x), and sigma an exponential prior with mean sd(y)."
+        )
         yield f"Intervals are equal-tailed {level} credible intervals."
     else:
         basis = (
@@ -105,11 +117,20 @@ def _methods(narrator: Narrator) -> Iterator[str]:
             if fit.covariance.df == float("inf")
             else f"the t distribution on {fit.covariance.df:,.0f} degrees of freedom"
         )
-        yield f"Standard errors are {fit.covariance.name}. The {level} intervals and two-sided tests use {basis}, with no correction for multiple testing."
+        yield (
+            f"Standard errors are {fit.covariance.name}. The {level} intervals and two-sided tests use {basis}, "
+            "with no correction for multiple testing."
+        )
     examination = narrator.checked.examination
     rows = (
         "the residuals"
         if examination.whole
-        else f"all the rows for influence and independence, and on a sample of {examination.sample.rows.size:,} otherwise"
+        else (
+            "all the rows for influence and independence, "
+            f"and on a sample of {examination.sample.rows.size:,} otherwise"
+        )
     )
-    yield f"Assumptions were checked on {rows}, weighing both the evidence for a departure and its size. The analysis used leastwise."
+    yield (
+        f"Assumptions were checked on {rows}, weighing both the evidence for a departure and its size. "
+        "The analysis used leastwise."
+    )

@@ -62,6 +62,15 @@ class ModelTable:
         self.rows.append(["Errors", *(fit.covariance.name for fit in fits)])
         self.rows = [[printable(cell) for cell in row] for row in self.rows]
         self.note = "Standard errors in brackets. * p < 0.05, ** p < 0.01, *** p < 0.001."
+        for number, fit in enumerate(fits, 1):
+            remarks = {
+                f"is weighted by {fit.options.weights}": fit.options.weights,
+                "uses Firth's penalty": fit.options.firth,
+                "gives posterior means and standard deviations": fit.model == "bayes",
+                "has an uncentred R²": fit.measures.get("df_model") == fit.solution.total_rank,
+            }
+            if said := [remark for remark, holds in remarks.items() if holds]:
+                self.note += f" Model {number} {listed(said)}."
         self.note += " Logistic coefficients are log odds." * any(fit.model == "logit" for fit in fits)
         self.note += " The models use different rows." * (len({fit.nobs for fit in fits}) > 1)
 

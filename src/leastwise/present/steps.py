@@ -25,7 +25,8 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
         or n < 3
     ):
         raise LeastwiseError(
-            "steps() works a fit of one numeric predictor and an intercept, without weights, as in y ~ x. Use explain() for this one."
+            "steps() works a fit of one numeric predictor and an intercept, without weights, as in y ~ x. "
+            "Use explain() for this one."
         )
     raw, one, x, y = rounded(fit.gram.raw), structure.one, columns[1].feature, structure.outcome
     intercept, slope = fit.coefficients.value
@@ -51,24 +52,28 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
     lines = [
         f"x is {columns[1].name} and y is {design.formula.outcome.label}, in n = {n:,} rows.",
         "",
-        f"1. The means: x̄ = {short(x_mean * n, 9)} / {n} = {short(x_mean)}, and ȳ = {short(y_mean * n, 9)} / {n} = {short(y_mean)}.",
+        f"1. The means: x̄ = {short(x_mean * n, 9)} / {n} = {short(x_mean)}, "
+        f"and ȳ = {short(y_mean * n, 9)} / {n} = {short(y_mean)}.",
         "2. Each row's distance from the means (the last two columns come from step 5):",
         "",
         *(f"   {line}" for line in aligned(table, left=0)),
         "",
         f"3. The sums: Sxx = Σ(x - x̄)² = {short(sxx)}, and Sxy = Σ(x - x̄)(y - ȳ) = {short(sxy)}.",
         f"4. The slope is Sxy / Sxx = {short(slope)}. The intercept is ȳ - slope × x̄ = {short(intercept)}.",
-        f"5. Each row's fitted value is {short(intercept)} {'-' if slope < 0 else '+'} {short(abs(slope))} × x, and its residual is y less that.",
+        f"5. Each row's fitted value is {short(intercept)} {'-' if slope < 0 else '+'} {short(abs(slope))} × x, "
+        "and its residual is y less that.",
         f"6. Sums of squares: in all, Σ(y - ȳ)² = {short(syy)}; of the residuals, {short(m['ssr'])}.",
         f"   R² = 1 - {short(m['ssr'])} / {short(syy)} = {m['rsquared']:.4f}.",
         f"7. The scatter of rows around the line is s = √({short(m['ssr'])} / {n - 2}) = {short(sigma, 5)}.",
         f"8. The slope's standard error is s / √Sxx = {short(se, 5)}.",
         "   It says how much the slope would vary from sample to sample; it is not the scatter of the rows.",
         f"9. With t = {short(critical, 5)} on {n - 2:,} degrees of freedom, the {level_text(alpha)} interval is",
-        f"   {short(slope)} ± {short(critical, 5)} × {short(se, 5)} = {figure(slope - critical * se, se)} to {figure(slope + critical * se, se)}.",
+        f"   {short(slope)} ± {short(critical, 5)} × {short(se, 5)} = {figure(slope - critical * se, se)} to "
+        f"{figure(slope + critical * se, se)}.",
     ]
     if fit.covariance.name != "classical":
         lines.append(
-            f"Steps 8 and 9 are the classical ones. The summary's standard errors are {fit.covariance.name}, and differ."
+            "Steps 8 and 9 are the classical ones. "
+            f"The summary's standard errors are {fit.covariance.name}, and differ."
         )
     return Shown("\n".join(map(printable, lines)))

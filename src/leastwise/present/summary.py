@@ -130,17 +130,26 @@ def fit_lines(fit: Fit, naming: Naming) -> list[str]:
             else ""
         )
         return [
-            f"Deviance {figure(m['deviance'], 10)} (null {figure(m['null_deviance'], 10)}); McFadden's pseudo-R² {m['prsquared']:.4f}",
+            (
+                f"Deviance {figure(m['deviance'], 10)} (null {figure(m['null_deviance'], 10)}); "
+                f"McFadden's pseudo-R² {m['prsquared']:.4f}"
+            ),
             f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}{test}",
         ]
     spread = f"{figure(m['sigma'], None, 4)} {naming.unit(outcome.label)}".strip()
     if fit.model == "bayes":
         return [
-            f"R² {m['rsquared']:.4f}; residual standard deviation {spread} (posterior sd {figure(m['sigma_sd'], None, 2)})"
+            (
+                f"R² {m['rsquared']:.4f}; "
+                f"residual standard deviation {spread} (posterior sd {figure(m['sigma_sd'], None, 2)})"
+            )
         ]
     rsquared = "R²" if m["df_model"] < fit.solution.total_rank else "Uncentred R²"
     lines = [
-        f"{rsquared} {m['rsquared']:.4f}, adjusted {figure(m['rsquared_adj'], 0.1, 4)}; residual standard deviation {spread} on {fit.df_resid:,} df"
+        (
+            f"{rsquared} {m['rsquared']:.4f}, adjusted {figure(m['rsquared_adj'], 0.1, 4)}; "
+            f"residual standard deviation {spread} on {fit.df_resid:,} df"
+        )
     ]
     if m["aic"] == m["aic"]:
         test = (

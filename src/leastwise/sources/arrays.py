@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import decimal
 import numbers
-import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources.columns import Array, Need
 
-_THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+TYPED = "\ue000"  # Starts the text of a cell that was a true number, which no decimal mark can then affect.
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,7 @@ def _spelled(cell: Any, need: Need) -> str | None:
         return None
     if isinstance(cell, numbers.Real | decimal.Decimal):
         text = None if cell != cell else str(cell)
-        # A fourth decimal keeps a true number from looking like thousands.
-        return f"{text}0" if text and need.role in ("auto", "number") and _THREE_DECIMALS.fullmatch(text) else text
+        return TYPED + text if text and need.role in ("auto", "number") and not isinstance(cell, bool) else text
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
     if isinstance(cell, list | tuple | dict | set | np.ndarray | complex) and need.role != "cells":
@@ -119,6 +117,8 @@ def _spelled(cell: Any, need: Need) -> str | None:
 def _from_numpy(array: Array, need: Need) -> Any:
     if array.dtype.kind in "cV":
         raise _unusable(need, array.dtype)
+    if array.dtype == np.longdouble:
+        array = array.astype(float)
     if array.dtype.kind in "OT":
         return from_objects(array.astype(object, copy=False), need)
     if array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns"):

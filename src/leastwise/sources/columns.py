@@ -49,6 +49,7 @@ class ReadOptions:
     totals: bool | None = None
     missing: tuple[str, ...] | None = None
     scheduler: str | None = None
+    keep_rows: bool = False  # For rows to predict, of which none may be dropped.
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Block:
 
     def positions(self, rows: Array) -> Array:
         """Where these rows of the block stand in the whole table."""
-        return self.start + self.step * rows
+        return np.asarray(self.start + self.step * rows)
 
     def take(self, rows: Array) -> Block:
         numbers, codes = ({name: part[name][rows] for name in part} for part in (self.numbers, self.codes))

@@ -15,7 +15,7 @@ _NAME = rf"(?P<name>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|obe
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<year>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]\.?m\.?)?"
     r" ?(?:z|utc|gmt|(?P<east>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?"
 )
 _SPELLINGS = (
@@ -23,7 +23,13 @@ _SPELLINGS = (
     rf"(?P<first>\d\d?)(?:[-/]|\. ?)(?P<next>\d\d?)(?:[-/]|\. ?){_YEAR}",
     rf"{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
     rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
+    r"(?P<year>\d{4})[-/年](?P<month>\d\d)月?(?P<day>)",
+    rf"{_NAME},?[- ](?P<year>\d{{4}})(?P<day>)",
 )
+_BEFORE_YEAR = r"^(?:\d\d?[-/. ]+\w+|\pL+[-/. ]+\d\d?)[-/., ]+"
+SHORT_YEAR = rf"{_BEFORE_YEAR}\d\d(?:$|[ T,])"
+VAGUE_CENTURY = rf"{_BEFORE_YEAR}(?:[45]\d|6[0-8])(?:$|[ T,])"  # As likely a birth as a date to come.
+VAGUE_ORDER = r"^(?:1[3-9]|2\d|3[01])-(?:0\d|1[0-2])-(?:[0-2]\d|3[01])(?:$|[ T])"  # The year may come first.
 _PATTERNS = tuple(f"(?i)^{_WEEKDAY}{spelling}{_TIME}$" for spelling in _SPELLINGS)
 
 
@@ -56,6 +62,8 @@ def _days(parts: Any, dayfirst: bool) -> Array:
         day, month = number("day"), to_numpy(pc.index_in(parts.field("name"), pa.array(_MONTHS))) + 1
     else:
         day, month = number("day"), number("month")
+    if "day" in parts.type.names:  # A month alone stands for its first day.
+        day = np.where(matches(parts.field("day"), "^$"), 1, day)
     year, hour, minute, second = map(number, ("year", "hour", "minute", "second"))
     year = np.where(matches(parts.field("year"), "^..$"), year + np.where(year < 69, 2000, 1900), year)
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")

@@ -20,12 +20,13 @@ from leastwise.sources import records
 from leastwise.sources.arrays import standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
-from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout, finish_scan
+from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
 from leastwise.sources.numerals import MISSING_NUMBERS
 from leastwise.sources.records import Chunk, Dialect, Text, count_lines
 from leastwise.sources.settle import sole_mark
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Header, Scan, Table, loosely
+from leastwise.sources.totals import finish_scan
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -34,7 +35,8 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 # Numbers that can be read under one decimal mark only, and numbers that Arrow reads as they stand.
 _TELLING = {
     look: re.compile(
-        rf"\D{{0,4}}(?![1-9]\d{{0,2}}{mark}\d{{3}}\D*$)(?:\d*|\d{{1,3}}(?:{group}\d{{3}})+){mark}\d+(?:[eE][-+]?\d+)?\D{{0,4}}"
+        rf"\D{{0,4}}(?![1-9]\d{{0,2}}{mark}\d{{3}}\D*$)(?:\d*|"
+        rf"\d{{1,3}}(?:{group}\d{{3}})+){mark}\d+(?:[eE][-+]?\d+)?\D{{0,4}}"
     )
     for look, mark, group in (("point", r"\.", ","), ("comma", ",", r"\."))
 }
@@ -87,7 +89,7 @@ class DelimitedTable(Table):
         if dialect.delimiter == "," and len(layout.numeric) > 1:
             settled = settled or "."
         elif not settled:
-            settled = _mark_in(layout, range(len(layout.numeric))) or mark
+            settled = mark or _mark_in(layout, range(len(layout.numeric)))
         assumed = settled or (None if dialect.delimiter == ";" else ".")
 
         def scan_body(needs: Sequence[Need], assumed: str | None = assumed) -> tuple[Scan, Any]:
@@ -163,7 +165,9 @@ def _find_delimiter(data: bytes, known: Sequence[str]) -> str:
     wanted = [loosely(name) for name in known[:5]]
     named = [at for at, line in enumerate(lines[:HEAD_ROWS]) if wanted and all(n in loosely(line) for n in wanted)]
     start = next((at for at in named if not lines[at].startswith("#")), 0)
-    sample = "\n".join(line[:1000] for line in lines[start : start + 20])
+    if wanted and [loosely(line) for line in lines[start : start + 1]] == wanted and lines[1:2] != [""]:
+        return "\t"  # One column, so a comma in it is a decimal mark.
+    sample = "\n".join(line[:1000] for line in lines[start : start + 20]).replace("\0", "")
     dialect = clevercsv.Detector().detect(sample + "\n", delimiters=list(_DELIMITERS))
     return str(dialect.delimiter) if dialect and dialect.delimiter in _DELIMITERS else ","
 

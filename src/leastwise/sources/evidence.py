@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import Coded, Raw, to_numpy
+from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
-from leastwise.sources.dates import read_dates
+from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, read_dates
 from leastwise.sources.numerals import CURRENCY, is_missing, is_number, matches
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
@@ -33,6 +33,7 @@ class Evidence:
     number, date, word: what a cell that is not missing can be read as. typed: it was not text at all.
     point, comma: a number that needs that decimal mark. vague point, vague comma: such as 1.234 or 1,234.
     day first, month first, vague date: likewise for dates.
+    short year, vague century, vague order: dates whose year has two digits. error: a spreadsheet's, among words.
     percent, above one, currency X, not boolean: for columns that mix their notations.
     """
 
@@ -80,7 +81,7 @@ def examine(raw: Raw, need: Need, missing: Sequence[str] | None) -> Evidence:
     for look, found in looks(raw.values, missing, need.role == "number"):
         if cells := int(counts[found].sum()):
             row = 0 if raw.codes[0] >= 0 and found[raw.codes[0]] else int(raw.spread(found, False).argmax())
-            seen[look] = Sighting(cells, row, raw.values[int(raw.codes[row])].as_py())
+            seen[look] = Sighting(cells, row, raw.values[int(raw.codes[row])].as_py().removeprefix(TYPED))
     if len(raw.values) > _SURELY_NUMERIC and "word" not in seen:
         return Evidence(seen | {"typed": Sighting(1, 0, "")}, None, False, FLOAT_ROUNDING)
     return Evidence(seen, raw.values, False, FLOAT_ROUNDING)
@@ -104,18 +105,22 @@ def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> 
             yield from _number_looks(texts, point, comma)
             rest &= ~number
         if rest.any():
+            yield "short year", rest & matches(texts, SHORT_YEAR)
+            yield "vague century", rest & matches(texts, VAGUE_CENTURY)
             by_day, by_month = (np.where(rest, read_dates(texts, dayfirst), np.nan) for dayfirst in (True, False))
             day, month = ~np.isnan(by_day), ~np.isnan(by_month)
             yield from (("date", day | month), ("day first", day & ~month), ("month first", month & ~day))
             yield "vague date", day & month & (by_day != by_month)
+            yield "vague order", (day | month) & matches(texts, VAGUE_ORDER)
             rest &= ~(day | month)
     yield "word", rest
+    yield "error", rest & matches(texts, r"^#[A-Z/0]+[!?]$|^Err:\d+$")
     if booleans:
         yield "not boolean", rest & ~matches(texts, "(?i)^(?:true|false)$")
 
 
 def _number_looks(texts: Any, point: Array, comma: Array) -> Iterator[tuple[str, Array]]:
-    number, either = point | comma, point & comma
+    number, either = point | comma, point & comma & ~matches(texts, TYPED)
     yield from (("number", number), ("point", point & ~comma), ("comma", comma & ~point))
     yield from (("vague point", either & matches(texts, r"\.")), ("vague comma", either & matches(texts, ",")))
     percent = matches(texts, "%")

@@ -1,19 +1,14 @@
-"""Find the table in a sheet as people lay it out: titles, header, units, rows, totals and footnotes."""
+"""Find the table in a sheet as people lay it out: titles, header, units, rows and footnotes."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from leastwise.errors import LeastwiseError, Note, counted, listed, quoted
-from leastwise.sources.arrays import Coded
-from leastwise.sources.columns import Need, ReadOptions
-from leastwise.sources.numerals import MISSING_NUMBERS, read_numbers
-from leastwise.sources.settle import sole_mark
-from leastwise.sources.table import Batch, Header, Scan
+from leastwise.sources.columns import ReadOptions
+from leastwise.sources.numerals import MISSING_NUMBERS
+from leastwise.sources.table import Header
 
 HEAD_ROWS = 100  # The header must lie within these; the rows after it show what the columns hold.
 MAX_COLUMNS = 100_000
@@ -22,14 +17,7 @@ _GAPS = {word.lower() for word in MISSING_NUMBERS}
 _FIGURE = re.compile(
     r"[^\w\s]{0,2}\s*(?:[A-Z]{0,2}\$|USD|EUR|GBP|CHF|kr)?\s*\d[\d\s.,'’:/eETZ+-]*(?:\W{0,2}|[A-Z]{3}|kr|zł|Kč)"
 )
-_TOTAL = re.compile(
-    r"(?i)\W*(?:(?:grand|overall|column) )?"
-    r"(?:total[se]?|totaal|totalt|totaux|sum|summe|summa|suma|somme|soma|gesamt\w*|insgesamt|all|overall|"
-    r"合計|合计|總計|总计|総計|합계|итого|всего|razem|σ|∑)\b.{0,20}"
-)
-_REMARK = re.compile(
-    r"(?i)[#*†‡©]|\(?(?:source|note|quelle|export|generated|data|total rows)s?\b.*[: ]|[^,;\d]{2,20}: "
-)
+_REMARK = re.compile(r"(?i)[#*†‡©]|\(?(?:source|note|quelle)s?(?: \d+)?[:.]|(?:exported|generated|printed)\b")
 _UNIT = re.compile(r"[(\[].{1,30}[)\]]|(?![<>~≈≤≥#?])(?:1/)?[^\d\s]\S{0,14}(?: \S{1,12}){0,2}")
 _KNOWN_UNIT = re.compile(
     r"(?i)[(\[].+[)\]]|.*[%‰°$€£¥²³µμ].*|\w+ ?/ ?\w\w.*|\w\w+/\w+|[kmcdnuMG]?(?:m|g|s|l|w|wh|j|pa|hz|v|mol|cal|b)[23]?|"
@@ -43,7 +31,7 @@ def is_figure(cell: str) -> bool:
     return _FIGURE.fullmatch(cell) is not None
 
 
-def _is_word(cell: str) -> bool:
+def is_word(cell: str) -> bool:
     return cell.lower() not in _GAPS and not is_figure(cell)
 
 
@@ -55,23 +43,21 @@ class Layout:
     numeric: list[bool]  # Whether each column mostly holds figures there.
     units: dict[int, str]
     notes: list[Note]
+    keeps_rows: bool  # Whether anything that could be a row must be taken for one.
 
     def is_footnote(self, row: Sequence[str], after_gap: bool) -> bool:
         """Whether a row at the end is prose, rather than a row of data that is incomplete or cut off."""
-        filled = [cell for cell in row if cell]
-        if len(self.numeric) == 1 and not self.numeric[0]:
+        filled, whole = [cell for cell in row if cell], len(row) == len(self.numeric)
+        figures = any(is_figure(cell) for cell, number in zip(row, self.numeric) if number)
+        if (whole and figures) or self.numeric == [False] or not is_word(filled[0]):
             return False
-        if len(row) == len(self.numeric) and any(is_figure(c) for c, number in zip(row, self.numeric) if number):
+        firsts = {other[0] for other in self.sample if len(other) == len(self.numeric)} - {filled[0]}
+        if _REMARK.match(filled[0]) and not any(map(_REMARK.match, firsts if len(filled) > 1 and whole else ())):
+            return True
+        if whole and (self.keeps_rows or len(filled) > 1):
             return False
-        if any(other[0].startswith(filled[0]) and other[0] != filled[0] for other in self.sample) or not _is_word(
-            filled[0]
-        ):
-            return False
-        return (
-            after_gap
-            or bool(_REMARK.match(filled[0]))
-            or (len(filled) == 1 and " " in filled[0] and len(self.numeric) > 1)
-        )
+        prose = filled[0].count(" ") > max((first.count(" ") for first in firsts), default=0)
+        return (after_gap and not figures) or (prose and (after_gap or (len(filled) == 1 and len(self.numeric) > 1)))
 
     def data_end(self, tail: Sequence[Sequence[str]]) -> tuple[int, list[Note]]:
         """How many of the last rows are data, and a note on the footnotes after them."""
@@ -85,6 +71,8 @@ class Layout:
                 if not self.is_footnote(row, after_gap):
                     break
                 remarks.insert(0, quoted(next(cell for cell in row if cell)))
+            elif self.keeps_rows and not remarks and len(row) == len(self.numeric) > 1:
+                break
             end -= 1
         return end, [
             Note(f"Skipped {counted(len(remarks), 'footnote')} below the table: {listed(remarks, 2)}.")
@@ -109,14 +97,14 @@ def find_layout(
     body = [(at, row) for at, row in enumerate(rows[start:], start) if any(row)]
     sample = [row for _, row in body]
     columns = [[row[at] for row in sample[:30] if at < len(row)] for at in range(width)]
-    numeric = [sum(map(is_figure, cells)) >= max(sum(map(_is_word, cells)), 1) for cells in columns]
+    numeric = [sum(map(is_figure, cells)) >= max(sum(map(is_word, cells)), 1) for cells in columns]
     units = _units(sample[0], numeric) if len(sample) > 1 else {}
     if units:
         start, sample = body[0][0] + 1, sample[1:]
         notes.append(
             Note(f"Line {lines[start - 1]} of {where} was read as units: {listed([*dict.fromkeys(units.values())])}.")
         )
-    return Layout(header, start, sample, numeric, units, notes)
+    return Layout(header, start, sample, numeric, units, notes, options.keep_rows)
 
 
 def _header_row(rows: list[list[str]], lines: Sequence[int], known: Sequence[str], line: int | None, where: str) -> int:
@@ -145,105 +133,6 @@ def _units(row: Sequence[str], numeric: Sequence[bool]) -> dict[int, str]:
     units = {at: cell for at, cell in cells.items() if numeric[at]}
     if not all(_UNIT.fullmatch(cell) for cell in cells.values()):
         return {}
-    distinct = len(set(units.values())) > 1 and len(units) == len(cells)
-    if not distinct and not any(_KNOWN_UNIT.fullmatch(cell) for cell in units.values()):
+    if not any(_KNOWN_UNIT.fullmatch(cell) for cell in units.values()):
         return {}
     return {at: cell[1:-1] if cell[0] in "([" else cell for at, cell in units.items()}
-
-
-def finish_scan(
-    body: Scan,
-    last: tuple[Sequence[str], Batch] | None,
-    layout: Layout,
-    options: ReadOptions,
-    rescan: Callable[[list[Need]], Scan],
-) -> Scan:
-    """Add the layout's findings to the scan of all but the last row, and that row too unless it holds totals.
-
-    `rescan` reads other columns of the same rows.
-    """
-    names = {layout.header.find(need.name): need.name for need in body.survey.columns}
-    scan = replace(
-        body, notes=body.notes + layout.notes, units={names[at]: layout.units[at] for at in names.keys() & layout.units}
-    )
-    if last is None:
-        return scan
-    cells, batch = last
-    if options.totals is None:
-        if _holds_totals(cells, scan, layout, rescan):
-            scan.notes.append(Note(f"Left out the totals row at {scan.place(sum(scan.survey.sizes))}."))
-            return scan
-    elif options.totals:
-        return scan
-    return replace(scan, pieces=[*scan.pieces, [batch]], survey=scan.survey + batch.survey(options.missing))
-
-
-def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Callable[[list[Need]], Scan]) -> bool:
-    rows = sum(scan.survey.sizes)
-    words = [cell for cell in cells if _is_word(cell)]
-    if rows < 2 or not all(_TOTAL.fullmatch(word) for word in words):
-        return False
-    figures = {at: cell for at, cell in enumerate(cells[: len(layout.numeric)]) if is_figure(cell)}
-    used = {
-        at
-        for need in scan.survey.columns
-        if need.role in ("auto", "number")
-        if (at := layout.header.find(need.name)) in figures
-    }
-    matching = _matching_sums(scan, layout, figures, bool(words))
-    has_text = any(
-        _is_word(cell) for row in layout.sample[:rows] for cell, number in zip(row, layout.numeric) if not number
-    )
-    if matching < 2 and (matching or words or has_text):
-        others = [layout.header.names[at] for at in figures.keys() - used if layout.numeric[at]]
-        if needs := [Need(name, "number") for name in others if name and len(layout.header.candidates(name)) == 1]:
-            matching += _matching_sums(rescan(needs), layout, figures, bool(words))
-    if matching >= 2 and not (words or has_text):
-        raise LeastwiseError(
-            f"The last row, {scan.place(rows)}, matches the sums of the rows above, and no label says whether it is a "
-            "totals row. Pass totals=True to lw.read to leave it out or totals=False to keep it "
-            "(--totals or --no-totals on the command line)."
-        )
-    if matching == 1 and words:
-        raise LeastwiseError(
-            f"The last row, {scan.place(rows)}, is labelled {quoted(words[0])}, but only one column matches the sum of "
-            "the rows above. Pass totals=True to lw.read to leave it out or totals=False to keep it "
-            "(--totals or --no-totals on the command line)."
-        )
-    if (
-        not matching
-        and words
-        and words[0].lower() not in {cell.lower() for row in layout.sample[:rows] for cell in row}
-    ):
-        text = (
-            f"The last row is labelled {quoted(words[0])} but does not hold the sums of the rows above, so it was kept."
-        )
-        scan.notes.append(Note(f"{text} Pass totals=True to lw.read (--totals) to leave it out.", serious=True))
-    return matching >= 2
-
-
-def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled: bool) -> int:
-    """How many of the scanned columns add up to their figure in the last row, to within its rounding."""
-    needs = [n for n in scan.survey.columns if n.role in ("auto", "number") and layout.header.find(n.name) in figures]
-    marks = [sole_mark(scan.survey.columns[need].seen) or scan.mark or "." for need in needs]
-
-    def column_sums(_: int, piece: list[Batch]) -> np.ndarray:
-        sums = np.zeros(len(needs))
-        for batch in piece:
-            for at, (raw, mark) in enumerate(zip(map(batch.arrays.__getitem__, needs), marks)):
-                raw = raw.spread(read_numbers(raw.values, mark), np.nan) if isinstance(raw, Coded) else raw
-                if raw.dtype.kind != "M":
-                    sums[at] += total if np.isfinite(total := raw.sum()) else raw[np.isfinite(raw)].sum()
-        return sums
-
-    with np.errstate(all="ignore"):
-        sums = scan.runner(column_sums, list(enumerate(scan.pieces))) if needs else []
-    matching = 0
-    for need, mark, total in zip(needs, marks, sums):
-        cell = figures[layout.header.find(need.name)]
-        stated = read_numbers(pa.array([cell]), mark)[0]
-        decimals = len(re.sub(r"\D", "", cell.partition(mark)[2])) + 2 * ("%" in cell)
-        # A sheet adds unrounded values and shows rounded ones.
-        slack = 10.0**-decimals * np.sqrt(sum(scan.survey.sizes)) if labelled or decimals else 0
-        matching += bool(stated != 0 and abs(total - stated) <= min(slack, 0.005 * abs(stated)) + 1e-9 * abs(stated))
-    return matching

@@ -105,7 +105,11 @@ class PolarsTable(_MemoryTable):
 
     def column(self, position: int, need: Need) -> Any:
         series = self.frame.to_series(position)
-        return from_objects(series.to_list(), need) if str(series.dtype) == "Object" else pa.chunked_array(series)
+        return (
+            from_objects(series.to_list(), need)
+            if str(series.dtype) in ("Object", "Int128", "UInt128")
+            else pa.chunked_array(series)
+        )
 
 
 class DictTable(_MemoryTable):
@@ -115,19 +119,19 @@ class DictTable(_MemoryTable):
 
     def __init__(self, columns: Mapping[Any, Any], options: ReadOptions) -> None:
         self.options, self.header = options, Header([str(name) for name in columns])
-        self.columns = [_snapshot(values) for values in columns.values()]
-        sizes = {name: len(values) for name, values in zip(columns, self.columns) if not _is_single(values)}
+        self.arrays = [_snapshot(values) for values in columns.values()]
+        sizes = {name: len(values) for name, values in zip(columns, self.arrays) if not _is_single(values)}
         self.size = max(sizes.values(), default=1)
         if len(set(sizes.values())) > 1:
             lengths = listed([f"{quoted(name)} has {size:,}" for name, size in sizes.items()], 12)
             raise LeastwiseError(f"The columns differ in length: {lengths}. Give one value for each row.")
-        if indexes := [values.index for values in self.columns if _is_pandas(values, "Series")]:
+        if indexes := [values.index for values in self.arrays if _is_pandas(values, "Series")]:
             self.index = indexes[0]
             if not all(index.equals(self.index) for index in indexes):
                 raise LeastwiseError("The Series have different indexes. Line them up with pd.DataFrame(data) first.")
 
     def column(self, position: int, need: Need) -> Any:
-        values = self.columns[position]
+        values = self.arrays[position]
         if _is_pandas(values, "Series"):
             return from_pandas(values, need)
         if _is_single(values):

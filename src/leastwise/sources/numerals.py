@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import to_numpy
+from leastwise.sources.arrays import TYPED, to_numpy
 from leastwise.sources.columns import Array
 
 MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", ".", "-")
@@ -31,7 +31,7 @@ def _pattern(mark: str) -> str:
     suffix = rf"(?:{_GAP}?(?:{CURRENCY}|%))?"
     signed = rf"(?:{_SIGN}?(?:{money})?|{money}{_SIGN}){body}{suffix}"
     in_accounts = rf"(?:{money})?\((?:{money})?{body}{suffix}\)"
-    return rf"^(?:{signed}|{in_accounts}|{_SIGN}?(?i:inf|infinity))$"
+    return rf"^(?:{signed}|{in_accounts}|{TYPED}?{_SIGN}?(?i:inf|infinity)|{TYPED}[-+.0-9eE]+)$"
 
 
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
@@ -57,7 +57,8 @@ def read_numbers(texts: Any, mark: str) -> Array:
     """The value of each text under the decimal `mark`, and NaN where it is no number."""
     values, valid = np.full(len(texts), np.nan), is_number(texts, mark)
     texts = texts.filter(pa.array(valid))
-    digits = pc.replace_substring_regex(texts, r"^[^\d.,]+|[^\d.,]+$", "")
+    pointed = pc.replace_substring_regex(texts, rf"^({TYPED}[-\d]+)\.", rf"\1{mark}")
+    digits = pc.replace_substring_regex(pointed, r"^[^\d.,]+|[^\d.,]+$", "")
     digits = pc.replace_substring_regex(digits, f"{_GROUPING}|{',' if mark == '.' else '[.]'}", "")
     digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "−", "-")
     size = to_numpy(pc.replace_substring_regex(digits, "^$", "inf").cast(pa.float64()))

@@ -68,14 +68,14 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
 
 
 def open_new_rows(data: Any) -> Table:
-    """Rows to predict. None is dropped unasked, so the last is never taken for totals."""
+    """Rows to predict. None is dropped unasked."""
     data, options = (data.data, data.options) if isinstance(data, DataFile) else (data, ReadOptions())
-    return open_table(data, replace(options, totals=bool(options.totals)))
+    return open_table(data, replace(options, keep_rows=True))
 
 
 def _open_file(file: File, options: ReadOptions, folder: Path | None = None) -> Table:
     table = _reader_for(file, options, folder)
-    table.paths = [file.path]
+    table.paths = [Path("/dev/stdin") if file.name == "standard input" else file.path]
     return table
 
 
@@ -162,7 +162,7 @@ class _Stacked(Table):
             number = bisect_right(starts, row) - 1
             return scans[number].place(row - starts[number])
 
-        marks = {scan.mark for scan in scans} - {None}
+        marks = {scan.mark for scan in scans}
         return replace(
             scans[0],
             pieces=[piece for scan in scans for piece in scan.pieces],

@@ -102,7 +102,7 @@ _controller = cache(ThreadpoolController)
 @contextmanager
 def _progress(total: int | None) -> Iterator[Callable[[], None]]:
     """Gives a function to call after each item. A bar appears on a terminal once the work is slow."""
-    started, done, bars = time.monotonic(), 0, []
+    started, done, bars = time.monotonic(), 0, list[Any]()
     visible = threading.current_thread() is threading.main_thread() and sys.stderr and sys.stderr.isatty()
 
     def advance() -> None:

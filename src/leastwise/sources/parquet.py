@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Evidence, Survey, examine
 from leastwise.sources.files import File
@@ -35,7 +35,7 @@ class ParquetTable(Table):
         self.header = Header([*stored, *self.constants], file.name, loose=True)
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
-        columns = {need: self.header.names[self.header.find(need.name)] for need in needs}
+        columns = {need: [*self.schema.names, *self.constants][self.header.find(need.name)] for need in needs}
         count, declared = self.metadata.num_row_groups, self.schema.pandas_metadata is not None
         groups = [_RowGroup(self.file, group, columns, self.constants, declared, count == 1) for group in range(count)]
         if store.has_room(self.metadata.num_rows * len(needs) * 8) and not self.options.scheduler:
@@ -43,6 +43,14 @@ class ParquetTable(Table):
             scan = self.scan_stored(store, lambda batch: batch, whole)
         else:
             scan = self._scan_lazily(groups or [_RowGroup(self.file, None, columns, self.constants, declared, True)])
+        stored = self.schema.pandas_metadata or {"columns": []}
+        categorical = {column["name"] for column in stored["columns"] if column["pandas_type"] == "categorical"}
+        for need, name in columns.items():
+            if need.role == "auto" and name in categorical and "number" in scan.survey.columns[need].seen:
+                raise LeastwiseError(
+                    f"Column {quoted(name)} holds numbers that were saved as categories. "
+                    f"Write C({need.name}) for a factor, or I({need.name}) for a slope."
+                )
         return replace(scan, place=lambda row: f"row {row} (counting from 0) of {self.file.name}")
 
     def _scan_lazily(self, groups: list["_RowGroup"]) -> Scan:

@@ -137,7 +137,8 @@ class Text:
                 yield lambda size: text.read(size).encode()
             except UnicodeError:
                 raise LeastwiseError(
-                    f"The text of {self.file.name} is not all {self.encoding}, or is cut off. Save it as UTF-8, or pass "
+                    f"The text of {self.file.name} is not all {self.encoding}, or is cut off. "
+                    "Save it as UTF-8, or pass "
                     "encoding= to lw.read (--encoding on the command line)."
                 ) from None
 

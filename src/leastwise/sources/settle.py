@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError, Note, quoted
-from leastwise.sources.arrays import Coded, Raw, to_numpy
+from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, Array, Column, Need, ReadOptions
 from leastwise.sources.dates import days_since_1970, read_dates
 from leastwise.sources.evidence import Evidence, looks
 from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, plain_float, read_numbers
 
 _MARKS = {"point": ".", "comma": ","}
-_INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0xAD: None}
+_INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0xAD: None, ord(TYPED): None}
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,8 @@ class Settler:
             return found.declared and "typed" not in found.seen
         if not (values := found.cells("number") + found.cells("date")):
             return True
+        if "error" in found.seen:
+            return False
         distinct = {look: int(which.sum()) for look, which in looks(found.texts, missing)}
         return found.cells("word") > values and distinct["word"] > distinct.get("number", 0) + distinct.get("date", 0)
 
@@ -136,6 +138,10 @@ class Settler:
         if not (strays := [look for look in (word, other) if look in found.seen]):
             return
         example, text = self._example(found, strays[0]), found.seen[strays[0]].text
+        if not text:
+            raise LeastwiseError(
+                f"Column {name} must hold {kind}s, but it holds {example}. Convert the column to {kind}s."
+            )
         if kind not in found.seen:
             raise LeastwiseError(
                 f"Column {name} must hold {kind}s here, but it holds {example}. Use a column of {kind}s. "
@@ -172,6 +178,9 @@ class Settler:
                 "whether that marks decimals or thousands. Pass decimal='.' or decimal=',' to lw.read "
                 "(--decimal on the command line)."
             )
+        if mark and not given and {".": "vague comma", ",": "vague point"}[mark] in seen:
+            example = self._example(found, "vague comma" if mark == "." else "vague point")
+            self.notes.append(Note(f"In {quoted(need.name)}, {example} and the like were read as thousands."))
         if mark == "," and not given:
             self.notes.append(Note("Numbers were read with a decimal comma."))
         if "percent" in seen:
@@ -191,6 +200,19 @@ class Settler:
             example = self._example(found, own)
             raise LeastwiseError(f"Column {quoted(need.name)} holds {example}, which does not fit dayfirst={given}.")
         dayfirst = own == "day first" if own else like.dayfirst if like and given is None else given
+        if "vague century" in found.seen or ("vague order" in found.seen and given is None and not like):
+            look = "vague century" if "vague century" in found.seen else "vague order"
+            doubt = (
+                "century is not clear."
+                if look == "vague century"
+                else "year may come first. If it comes last, pass dayfirst=True to lw.read."
+            )
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds {self._example(found, look)}, "
+                f"whose {doubt} Years of four digits settle it."
+            )
+        if "short year" in found.seen:
+            self.notes.append(Note(f"Two-digit years in {quoted(need.name)} were read as 1969 to 2039."))
         if dayfirst is None and "vague date" in found.seen:
             raise LeastwiseError(
                 f"Column {quoted(need.name)} holds {self._example(found, 'vague date')}, and no date in it settles "

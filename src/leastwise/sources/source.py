@@ -67,7 +67,9 @@ class Source:
         """Summarise every block and merge the summaries in row order. `width` is the numbers worked on per row."""
         blocks = self.reader.blocks
         with self.placing_errors():
-            summary: T = self.scan.runner(lambda *piece: merge_all(map(summarise, blocks(*piece, width))), self.pieces)
+            summary: T = self.scan.runner(
+                lambda at, piece: merge_all(map(summarise, blocks(at, piece, width))), self.pieces
+            )
         return summary
 
     def peek(self, summarise: Callable[[Block], T]) -> T:
@@ -95,13 +97,15 @@ class Source:
 
     def positions_of(self, rows: Sequence[Any]) -> Array:
         index = self.table.index
+        if any(isinstance(row, bool | np.bool_) for row in rows):
+            raise LeastwiseError("exclude lists rows, and takes no mask. For a pandas frame, pass frame.index[mask].")
         if index is None:
             found = [[row] if isinstance(row, int | np.integer) and 0 <= row < self.size else [-1] for row in rows]
         elif index.is_unique:
             found = index.get_indexer(list(rows))[:, None].tolist()
         else:
             found = [index.get_indexer_for([row]).tolist() for row in rows]
-        if unknown := [repr(row) for row, at in zip(rows, found) if at == [-1] or isinstance(row, bool | np.bool_)]:
+        if unknown := [repr(row) for row, at in zip(rows, found) if at == [-1]]:
             naming = f"positions from 0 to {self.size - 1:,}" if index is None else "labels of the frame's index"
             raise LeastwiseError(f"exclude names no row of the data with {listed(unknown)}. It takes {naming}.")
         if shared := [repr(row) for row, at in zip(rows, found) if len(at) > 1]:

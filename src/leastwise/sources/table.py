@@ -66,7 +66,8 @@ class Table(ABC):
         return self.header
 
     def columns(self, known: Sequence[str]) -> list[str]:
-        return [name for name in self.header_for(known).names if name]
+        """Every column, each under a name that finds it even if its own is blank or repeated."""
+        return self.header_for(known).handles
 
     def names(self, known: Sequence[str]) -> list[str]:
         """The columns, spelled as in `known` where they match. Refuses a known one that is not there."""
@@ -125,6 +126,11 @@ class Header:
             self.exact.setdefault(name, []).append(position)
             if loose:
                 self.loose.setdefault(loosely(name), []).append(position)
+        self.handles = list(names)
+        for position, name in enumerate(names):
+            if not name or len(self.exact[name]) > 1:
+                self.handles[position] = f"{name or 'column'} ({position + 1})"
+                self.exact.setdefault(self.handles[position], []).append(position)
 
     def candidates(self, name: str) -> list[int]:
         return self.exact.get(name) or self.loose.get(loosely(name), [])

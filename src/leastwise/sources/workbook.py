@@ -13,9 +13,10 @@ from leastwise.errors import LeastwiseError, Note, listed, quoted, suggestion
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
-from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout, finish_scan
+from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.sources.totals import finish_scan
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
@@ -103,7 +104,10 @@ class WorkbookTable(Table):
 
         def batch(rows: list[list[Any]], needs: Sequence[Need]) -> Batch:
             columns = {need: layout.header.find(need.name) for need in needs}
-            cells = {need: from_objects([_value(row[at]) for row in rows], need) for need, at in columns.items()}
+            cells = {
+                need: from_objects([_value(row[at]) if at < len(row) else None for row in rows], need)
+                for need, at in columns.items()
+            }
             return Batch(len(rows), {need: standardise(array, need) for need, array in cells.items()})
 
         def scan_body(needs: Sequence[Need]) -> Scan:

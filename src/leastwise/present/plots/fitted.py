@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
 from leastwise.diagnostics.linearity import calibration_bins
 from leastwise.diagnostics.sample import Sample
@@ -91,7 +92,7 @@ def _along_number(panel: Any, subject: Subject, name: str, group: str | None, wi
     for number, (level, code) in enumerate(_levels(sample, group).items() if group else [("fit", 0)]):
         own, colour = block.codes[group] == code if group else np.ones(len(x), bool), COLOURS[number % len(COLOURS)]
         ends = (x[own].min(), x[own].max()) if group else fit.ranges[name]
-        grid = np.unique(x) if len(np.unique(x)) <= 2 else np.linspace(*ends, 120)
+        grid = np.unique(x) if len(np.unique(x)) <= 2 else np.linspace(ends[0], ends[1], 120)
         found = curve(
             fit, sample.frame, block, {name: grid} | ({group: np.full(len(grid), code)} if group else {}), subject.alpha
         )
@@ -152,7 +153,7 @@ def _across_levels(panel: Any, subject: Subject, name: str | None, with_data: bo
                 [block.codes[name] == code for code in levels.values()], list(range(len(levels))), np.nan
             )
         points(panel, places + np.random.default_rng(0).uniform(-0.22, 0.22, block.size), _outcomes(sample))
-    places = np.arange(len(levels))
+    places = np.arange(len(levels), dtype=float)
     panel.vlines(places, found["ci_lower"], found["ci_upper"], color="black" if with_data else COLOURS[0], linewidth=2)
     panel.plot(places, found["estimate"], "o", color="black" if with_data else COLOURS[0], markersize=6)
     crowded = len(levels) * max(map(len, levels)) > 40
@@ -169,9 +170,8 @@ def _draw(panel: Any, subject: Subject, name: str | None, with_data: bool) -> st
         panel.set_yscale("log")
         panel.yaxis.set_major_formatter("{x:,.6g}")
         low, high = np.quantile(_outcomes(subject.checked().examination.sample), [0, 1])
-        panel.yaxis.set_minor_formatter(
-            lambda value, _: f"{value:,.6g}" if high < 4 * low or (high < 300 * low and f"{value:e}"[0] in "25") else ""
-        )
+        decades = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
+        panel.yaxis.set(major_locator=AutoLocator() if high < 10 * low else decades, minor_locator=NullLocator())
     if name in fit.design.numbers and not any(factor.column == name for factor in fit.design.factors):
         _along_number(panel, subject, str(name), group := _grouping(subject, str(name), not with_data), with_data)
     else:

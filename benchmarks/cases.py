@@ -1,0 +1,424 @@
+"""Each case makes its data, untimed, and gives the calls to time: ours first, then the peers'.
+
+A call returns a number or an array to compare. Peers get the data in the form that suits them best.
+"""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import polars_ds as pds
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from glum import GeneralizedLinearRegressor
+from sklearn import linear_model
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from statsmodels.stats import diagnostic, outliers_influence
+from tables import formula, names, numbers, with_factors
+
+import leastwise as lw
+import leastwise.sklearn
+
+CASES = {}
+
+
+def case(title, *arguments, **options):
+    def register(make):
+        CASES[title] = partial(make, *arguments, **options)
+        return make
+
+    return register
+
+
+def at_each_size(title, largest="5M", rows=5_000_000, **options):
+    def register(make):
+        for label, count in {"300": 300, "100,000": 100_000, largest: rows}.items():
+            case(f"{title}, {label} rows", count, **options)(make)
+        return make
+
+    return register
+
+
+def report(frame, predictors, **options):
+    """polars-ds's slope and standard error for the first predictor."""
+    table = frame.select(pds.lin_reg_report(*predictors, target="y", add_bias=True, **options).alias("r")).unnest("r")
+    return table.row(0)[1:3]
+
+
+def first(fit):
+    return fit.params["x0"], fit.bse["x0"]
+
+
+def in_r(frame, folder, setup, call, repeats=1):
+    """A call that R times for itself. It leaves a slope and its standard error in `answer`."""
+    frame.to_csv(folder / "r.csv", index=False)
+    script = (
+        f"suppressMessages({setup}); d <- data.table::fread('{folder / 'r.csv'}', data.table = FALSE); "
+        f"times <- replicate(5, system.time(for (i in 1:{repeats}) answer <<- {call})[[3]]); "
+        f"cat(min(times) / {repeats}, format(answer, digits = 15))"
+    )
+
+    def run():
+        seconds, *answer = map(
+            float, subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout.split()
+        )
+        return Timed(seconds, answer)
+
+    return run
+
+
+class Timed:
+    """The result of a call that measured itself."""
+
+    def __init__(self, seconds, answer, megabytes=None):
+        self.seconds, self.answer, self.megabytes = seconds, answer, megabytes
+
+
+def has_r(package):
+    return (
+        shutil.which("Rscript")
+        and not subprocess.run(
+            ["Rscript", "-e", f"library({package}); library(data.table)"], capture_output=True
+        ).returncode
+    )
+
+
+@at_each_size("ols from pandas, 10 predictors")
+def from_pandas(rows, folder, count=10):
+    frame, text = numbers(rows, count), formula(count)
+    polars = pl.from_pandas(frame)
+    calls = {"ours": lambda: first(lw.ols(text, frame)), "polars-ds": lambda: report(polars, names(count))}
+    return calls | ({"statsmodels": lambda: first(smf.ols(text, frame).fit())} if rows * count < 2e6 else {})
+
+
+case("ols, 200 predictors, 200,000 rows", 200_000, count=200)(from_pandas)
+case("ols, 1,000 predictors, 50,000 rows", 50_000, count=1000)(from_pandas)
+
+
+@case("ols with a factor, 344 penguins")
+def penguins(folder):
+    frame = pd.read_csv(Path(__file__).parent.parent / "examples/penguins.csv").rename(
+        columns={"flipper_length_mm": "x0"}
+    )
+    text = "body_mass_g ~ x0 + species"
+    calls = {"ours": lambda: first(lw.ols(text, frame)), "statsmodels": lambda: first(smf.ols(text, frame).fit())}
+    return calls | (
+        {"R lm": in_r(frame, folder, "0", f"coef(summary(lm({text}, d)))[2, 1:2]", 200)} if has_r("stats") else {}
+    )
+
+
+@at_each_size("ols from Polars")
+def from_polars(rows, folder):
+    frame = pl.from_pandas(numbers(rows, 10))
+    return {"ours": lambda: first(lw.ols(formula(10), frame)), "polars-ds": lambda: report(frame, names(10))}
+
+
+@at_each_size("ols from CSV", "2M", 2_000_000, suffix="csv")
+@at_each_size("ols from Parquet", suffix="parquet")
+def from_file(rows, folder, suffix):
+    path = folder / f"table.{suffix}"
+    getattr(pl.from_pandas(numbers(rows, 10)), f"write_{suffix}")(path)
+    read = partial(getattr(pl, f"read_{suffix}"), path, columns=["y", *names(10)])
+    return {"ours": lambda: first(lw.ols(formula(10), path)), "Polars, polars-ds": lambda: report(read(), names(10))}
+
+
+@at_each_size("LinearRegression from NumPy, C order", order="C")
+@case("LinearRegression from NumPy, Fortran order, 5M rows", 5_000_000, order="F")
+def from_numpy(rows, folder, order):
+    frame = numbers(rows, 10)
+    x, y = np.array(frame[names(10)], order=order), frame["y"].to_numpy()
+    return {
+        "ours": lambda: leastwise.sklearn.LinearRegression().fit(x, y).coef_,
+        "scikit-learn": lambda: linear_model.LinearRegression().fit(x, y).coef_,
+    }
+
+
+@case("ols, text factors of 50 and 12 levels, a square and an interaction, 2M rows", "str")
+@case("the same with object-dtype text", object)
+def factors(dtype, folder):
+    frame = with_factors(numbers(2_000_000, 5), g=50, h=12).astype({"g": dtype, "h": dtype})
+    text = formula(5, extra=" + I(x1 ** 2) + g + h + x2:h")
+
+    def glum():
+        model = GeneralizedLinearRegressor(family="normal", alpha=0, drop_first=True, formula=text).fit(frame)
+        return model.coef_[list(model.feature_names_).index("x0")]
+
+    return {"ours": lambda: first(lw.ols(text, frame))[0], "glum (no errors)": glum}
+
+
+@case("ols, 5% missing in each column, 5M rows", 5_000_000, shape="missing")
+@case("ols, integer and float32 columns, 5M rows", 5_000_000, shape="narrow")
+@case("ols, weights, 5M rows", 5_000_000, shape="weights")
+@case("ols, near-twin columns (the precise pass), 2M rows", 2_000_000, shape="twins")
+@case("ols, R² of 0.999999 (a second pass), 5M rows", 5_000_000, shape="close")
+@at_each_size("ols, HC3", shape="HC3")
+def shapes(rows, folder, shape):
+    frame, random, ours, theirs = numbers(rows, 10), np.random.default_rng(2), {}, {}
+    if shape == "missing":
+        frame, theirs = frame.mask(random.random(frame.shape) < 0.05), {"null_policy": "skip"}
+    elif shape == "narrow":
+        frame = frame.assign(
+            **{x: (frame[x] * 100).astype("int32" if at % 2 else "float32") for at, x in enumerate(names(10))}
+        )
+    elif shape == "weights":
+        frame, ours, theirs = frame.assign(w=random.uniform(0.5, 2, rows)), {"weights": "w"}, {"weights": "w"}
+    elif shape == "twins":
+        frame["x9"] = frame["x8"] + 1e-7 * frame["x9"]
+    elif shape == "close":
+        frame["y"] += 1000 * frame["x1"]
+    else:
+        ours, theirs = {"cov": "HC3"}, {"std_err": "hc3"}
+    polars = pl.from_pandas(frame)
+    calls = {
+        "ours": lambda: first(lw.ols(formula(10), frame, **ours)),
+        "polars-ds": lambda: report(polars, names(10), **theirs),
+    }
+    return calls | ({"statsmodels": lambda: first(smf.ols(formula(10), frame).fit())} if shape == "twins" else {})
+
+
+@case("ols, C(id) of 10,000 levels and clustered by it, 2M rows", {"id": 10_000})
+@case("ols, two factors of 10,000 and 500 levels, 2M rows", {"id": 10_000, "other": 500})
+def panel(levels, folder):
+    import pyfixest
+
+    frame, clustered = with_factors(numbers(2_000_000, 5), text=False, **levels), len(levels) == 1
+    text, absorbed = (
+        formula(5, extra="".join(f" + C({name})" for name in levels)),
+        formula(5, extra=f" | {' + '.join(levels)}"),
+    )
+
+    def peer():
+        fit = pyfixest.feols(absorbed, frame, vcov={"CRV1": "id"} if clustered else "iid")
+        return fit.coef()["x0"], fit.se()["x0"]
+
+    calls = {"ours": lambda: first(lw.ols(text, frame, cluster="id" if clustered else None)), "pyfixest": peer}
+    fixest = (
+        f"coeftable(feols({absorbed}, d, vcov = {'~id' if clustered else repr('iid')}, "
+        "nthreads = parallel::detectCores()))[1, 1:2]"
+    )
+    return calls | ({"R fixest": in_r(frame, folder, "library(fixest)", fixest)} if has_r("fixest") else {})
+
+
+@at_each_size("logit, 10 predictors", "2M", 2_000_000)
+def logit(rows, folder):
+    frame = numbers(rows, 10)
+    x, y = np.ascontiguousarray(frame[names(10)]), frame["event"].to_numpy()
+    return {
+        "ours": lambda: first(lw.logit(formula(10, "event"), frame))[0],
+        "scikit-learn (no errors)": lambda: (
+            linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y).coef_[0, 0]
+        ),
+        "glum (no errors)": lambda: GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y).coef_[0],
+    }
+
+
+@at_each_size("bayes, against our own ols")
+def bayes(rows, folder):
+    frame = numbers(rows, 10)
+    return {
+        name: partial(lambda model: first(model(formula(10), frame)), model)
+        for name, model in (("ours", lw.bayes), ("lw.ols", lw.ols))
+    }
+
+
+@at_each_size("10-fold validation", "1M", 1_000_000)
+def validation(rows, folder):
+    frame = numbers(rows, 10)
+    x, y, folds = frame[names(10)].to_numpy(), frame["y"].to_numpy(), PredefinedSplit(np.arange(rows) % 10)
+    return {
+        "ours": lambda: lw.ols(formula(10), frame).cross_validate().rmse,
+        "scikit-learn (other folds)": lambda: np.sqrt(
+            np.mean((y - cross_val_predict(linear_model.LinearRegression(), x, y, cv=folds)) ** 2)
+        ),
+    }
+
+
+@case("predict, 1 row", 1, method="predict")
+@at_each_size("predict", method="predict")
+@at_each_size("prediction_table", "2M", 2_000_000, method="prediction_table")
+def predictions(rows, folder, method):
+    frame = with_factors(numbers(max(rows, 20_000), 10), g=5)
+    text, new = formula(10, extra=" + g"), frame[:rows]
+    ours, theirs = lw.ols(text, frame[:20_000]), smf.ols(text, frame[:20_000]).fit()
+    if method == "predict":
+        return {"ours": lambda: ours.predict(new)[:5], "statsmodels": lambda: theirs.predict(new)[:5]}
+    return {
+        "ours": lambda: ours.prediction_table(new)["pi_upper"][:5],
+        "statsmodels": lambda: theirs.get_prediction(new).summary_frame()["obs_ci_upper"][:5],
+    }
+
+
+def _their_checks(fit):
+    measures, x = fit.get_influence(), fit.model.exog
+    measures.cooks_distance, diagnostic.het_breuschpagan(fit.resid, x), diagnostic.linear_reset(fit, use_f=True)
+    [outliers_influence.variance_inflation_factor(x, at) for at in range(1, x.shape[1])]
+
+
+# Ours and statsmodels', each from a function that fits the model with the given changes.
+METHODS = {
+    "check": (lambda fit: fit().check() and None, lambda fit: _their_checks(fit())),
+    "anova": (lambda fit: fit().anova()["sum_sq"]["x0"], lambda fit: sm.stats.anova_lm(fit(), typ=2)["sum_sq"]["x0"]),
+    "test": (lambda fit: fit().test("x0 = x1").statistic, lambda fit: fit().f_test("x0 = x1").fvalue),
+    "influence": (lambda fit: fit().influence()["cooks"][:5], lambda fit: fit().get_influence().cooks_distance[0][:5]),
+    "vif": (
+        lambda fit: fit().vif()[names(5)],
+        lambda fit: [
+            outliers_influence.variance_inflation_factor(x, at) for x in [fit().model.exog] for at in range(5, 10)
+        ],
+    ),
+    "Newey-West": (
+        lambda fit: fit(cov="HAC", lags=8).bse["x0"],
+        lambda fit: fit(cov_type="HAC", cov_kwds={"maxlags": 8, "use_correction": True}).bse["x0"],
+    ),
+    "effects": (lambda fit: fit().effects()["se"][0], lambda fit: fit().t_test("x0").sd.item()),
+    "pairwise means": (
+        lambda fit: fit().means("g", pairwise=True)["se"].iloc[0],
+        lambda fit: fit().t_test_pairwise("g").result_frame["std err"].iloc[0],
+    ),
+    "adjustment": (
+        lambda fit: fit().adjustment("x0").shares["estimate"].sum(),
+        lambda fit: fit("y ~ x0").params["x0"] - fit().params["x0"],
+    ),
+    "compare": (
+        lambda fit: lw.compare(fit("y ~ x0"), fit())["statistic"].iloc[1],
+        lambda fit: fit().compare_f_test(fit("y ~ x0"))[0],
+    ),
+    "summary": (lambda fit: fit().summary() and None, lambda fit: str(fit().summary()) and None),
+    "table": (
+        lambda fit: str(lw.table(fit())) and None,
+        lambda fit: str(sm.iolib.summary2.summary_col([fit()])) and None,
+    ),
+}
+
+
+def method_of_a_fit(rows, folder, name):
+    frame, text = with_factors(numbers(rows, 5), g=5), formula(5, extra=" + g")
+    ours, theirs = METHODS[name]
+    return {
+        "ours": lambda: ours(lambda text=text, **options: lw.ols(text, frame, **options)),
+        "statsmodels": lambda: theirs(lambda text=text, **options: smf.ols(text, frame).fit(**options)),
+    }
+
+
+for _name in METHODS:
+    at_each_size(f"fit and {_name}", *(("1M", 1_000_000) if _name == "check" else ("2M", 2_000_000)), name=_name)(
+        method_of_a_fit
+    )
+
+
+@at_each_size("fit and explain", "1M", 1_000_000, method="explain")
+@at_each_size("fit and plot", "1M", 1_000_000, method="plot")
+@at_each_size("fit and report", "1M", 1_000_000, method="report")
+def without_a_peer(rows, folder, method):
+    frame = with_factors(numbers(rows, 5), g=5)
+    uses = {
+        "explain": lambda fit: fit.explain(),
+        "plot": lambda fit: fit.plot().savefig(folder / "p.png"),
+        "report": lambda fit: fit.report(folder / "r.html"),
+    }
+    return {"ours": lambda: uses[method](lw.ols(formula(5, extra=" + g"), frame)) and None}
+
+
+@case("save and load, a fit to 100,000 rows")
+def saving(folder):
+    frame = numbers(100_000, 10)
+    ours, theirs = lw.ols(formula(10), frame), smf.ols(formula(10), frame).fit()
+    return {
+        "ours": lambda: ours.save(folder / "m.json") or first(lw.load(folder / "m.json")),
+        "statsmodels": lambda: (
+            theirs.save(folder / "m.pickle") or first(pickle.loads((folder / "m.pickle").read_bytes()))
+        ),
+    }
+
+
+@at_each_size("correlate, 12 columns")
+def correlate(rows, folder):
+    frame = numbers(rows, 10)
+    polars = pl.from_pandas(frame)
+    return {
+        "ours": lambda: lw.correlate(frame)["estimate"][0],
+        "pandas (no tests)": lambda: frame.corr().iloc[0, 1],
+        "Polars (no tests)": lambda: polars.corr()[0, 1],
+    }
+
+
+def process(*words, answer=float):
+    """A whole process, timed and weighed by a small one, so that this one's memory does not count."""
+    measure = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); subprocess.run(sys.argv[1:], "
+        "check=True); "
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+
+    def run():
+        printed = subprocess.run(
+            [sys.executable, "-c", measure, sys.executable, *map(str, words)],
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout
+        *lines, last = printed.splitlines()
+        seconds, megabytes = map(float, last.split())
+        return Timed(seconds, answer("\n".join(lines)), megabytes)
+
+    return run
+
+
+@case("leastwise fit --no-checks, 300 rows of CSV", 300, command="fit")
+@case("leastwise fit --no-checks, 100,000 rows of CSV", 100_000, command="fit")
+@case("leastwise fit --no-checks, 1 GB of CSV", 4_900_000, command="fit")
+@at_each_size("leastwise predict, CSV to CSV", "2M", 2_000_000, command="predict")
+@at_each_size("leastwise compare", "2M", 2_000_000, command="compare")
+@at_each_size("leastwise correlate", "2M", 2_000_000, command="correlate")
+def commands(rows, folder, command):
+    frame, path, text = numbers(rows, 10), folder / "table.csv", formula(10)
+    pl.from_pandas(frame).write_csv(path)
+    ours = partial(process, "-m", "leastwise", command)
+    with_pandas = f"import pandas as pd, statsmodels.formula.api as smf; d = pd.read_csv('{path}'); "
+    with_polars = f"import polars as pl; d = pl.read_csv('{path}'); "
+    if command == "fit":
+        slope = (
+            f"import polars_ds as pds; print(d.select(pds.lin_reg_report(*{names(10)}, target='y', "
+            "add_bias=True).alias('r')).unnest('r')[0, 1])"
+        )
+        calls = {
+            "ours": ours(
+                path, text, "--no-checks", "--json", answer=lambda out: json.loads(out)["coefficients"][1]["estimate"]
+            ),
+            "Polars, polars-ds": process("-c", with_polars + slope),
+        }
+        return calls | (
+            {"pandas, statsmodels": process("-c", with_pandas + f"print(smf.ols('{text}', d).fit().params['x0'])")}
+            if rows < 1e6
+            else {}
+        )
+    if command == "compare":
+        return {
+            "ours": ours(path, "y ~ x0", text, "--json", answer=lambda out: json.loads(out)[1]["statistic"]),
+            "pandas, statsmodels": process(
+                "-c", with_pandas + f"print(smf.ols('{text}', d).fit().compare_f_test(smf.ols('y ~ x0', d).fit())[0])"
+            ),
+        }
+    if command == "correlate":
+        return {
+            "ours": ours(path, "--json", answer=lambda out: json.loads(out)[0]["estimate"]),
+            "Polars (no tests)": process("-c", with_polars + "print(d.corr()[0, 1])"),
+        }
+    lw.ols(text, frame[:300]).save(folder / "m.json")
+    smf.ols(text, frame[:300]).fit().save(folder / "m.pickle")
+    score = f"d.join(pd.read_pickle('{folder / 'm.pickle'}').get_prediction(d).summary_frame()).to_csv('{folder / 'out.csv'}')"
+
+    def written(column):
+        return lambda _: pd.read_csv(folder / "out.csv", nrows=3)[column]
+
+    return {
+        "ours": ours(folder / "m.json", path, "--output", folder / "out.csv", answer=written("pi_upper")),
+        "pandas, statsmodels": process("-c", with_pandas + score, answer=written("obs_ci_upper")),
+    }
