@@ -7,7 +7,6 @@ import json
 import pickle
 import shutil
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from statsmodels.stats import diagnostic, outliers_influence
 from tables import formula, names, numbers, with_factors
+from timing import Timed, process
 
 import leastwise as lw
 import leastwise.sklearn
@@ -46,9 +46,11 @@ def at_each_size(title, largest="5M", rows=5_000_000, **options):
     return register
 
 
-def report(frame, predictors, **options):
+def report(frame, predictors, add_bias=True, **options):
     """polars-ds's slope and standard error for the first predictor."""
-    table = frame.select(pds.lin_reg_report(*predictors, target="y", add_bias=True, **options).alias("r")).unnest("r")
+    table = frame.select(pds.lin_reg_report(*predictors, target="y", add_bias=add_bias, **options).alias("r")).unnest(
+        "r"
+    )
     return table.row(0)[1:3]
 
 
@@ -72,13 +74,6 @@ def in_r(frame, folder, setup, call, repeats=1):
         return Timed(seconds, answer)
 
     return run
-
-
-class Timed:
-    """The result of a call that measured itself."""
-
-    def __init__(self, seconds, answer, megabytes=None):
-        self.seconds, self.answer, self.megabytes = seconds, answer, megabytes
 
 
 def has_r(package):
@@ -110,7 +105,9 @@ def penguins(folder):
     text = "body_mass_g ~ x0 + species"
     calls = {"ours": lambda: first(lw.ols(text, frame)), "statsmodels": lambda: first(smf.ols(text, frame).fit())}
     return calls | (
-        {"R lm": in_r(frame, folder, "0", f"coef(summary(lm({text}, d)))[2, 1:2]", 200)} if has_r("stats") else {}
+        {"R lm": in_r(frame, folder, "library(stats)", f"coef(summary(lm({text}, d)))[2, 1:2]", 200)}
+        if has_r("stats")
+        else {}
     )
 
 
@@ -168,7 +165,7 @@ def shapes(rows, folder, shape):
             **{x: (frame[x] * 100).astype("int32" if at % 2 else "float32") for at, x in enumerate(names(10))}
         )
     elif shape == "weights":
-        frame, ours, theirs = frame.assign(w=random.uniform(0.5, 2, rows)), {"weights": "w"}, {"weights": "w"}
+        frame, ours, theirs = frame.assign(w=random.uniform(0.5, 2, rows)), {"weights": "w"}, {}
     elif shape == "twins":
         frame["x9"] = frame["x8"] + 1e-7 * frame["x9"]
     elif shape == "close":
@@ -180,6 +177,9 @@ def shapes(rows, folder, shape):
         "ours": lambda: first(lw.ols(formula(10), frame, **ours)),
         "polars-ds": lambda: report(polars, names(10), **theirs),
     }
+    if shape == "weights":  # polars-ds 0.13 fails with weights on Polars 2, so it gets rows that are scaled already.
+        scaled = polars.with_columns(one=1.0).select(pl.exclude("w") * pl.col("w").sqrt())
+        calls["polars-ds"] = lambda: report(scaled, [*names(10), "one"], add_bias=False)
     return calls | ({"statsmodels": lambda: first(smf.ols(formula(10), frame).fit())} if shape == "twins" else {})
 
 
@@ -349,28 +349,6 @@ def correlate(rows, folder):
     }
 
 
-def process(*words, answer=float):
-    """A whole process, timed and weighed by a small one, so that this one's memory does not count."""
-    measure = (
-        "import resource, subprocess, sys, time; start = time.perf_counter(); subprocess.run(sys.argv[1:], "
-        "check=True); "
-        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-    )
-
-    def run():
-        printed = subprocess.run(
-            [sys.executable, "-c", measure, sys.executable, *map(str, words)],
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stdout
-        *lines, last = printed.splitlines()
-        seconds, megabytes = map(float, last.split())
-        return Timed(seconds, answer("\n".join(lines)), megabytes)
-
-    return run
-
-
 @case("leastwise fit --no-checks, 300 rows of CSV", 300, command="fit")
 @case("leastwise fit --no-checks, 100,000 rows of CSV", 100_000, command="fit")
 @case("leastwise fit --no-checks, 1 GB of CSV", 4_900_000, command="fit")
@@ -413,7 +391,8 @@ def commands(rows, folder, command):
         }
     lw.ols(text, frame[:300]).save(folder / "m.json")
     smf.ols(text, frame[:300]).fit().save(folder / "m.pickle")
-    score = f"d.join(pd.read_pickle('{folder / 'm.pickle'}').get_prediction(d).summary_frame()).to_csv('{folder / 'out.csv'}')"
+    score = f"m = pd.read_pickle('{folder / 'm.pickle'}'); "
+    score += f"d.join(m.get_prediction(d).summary_frame()).to_csv('{folder / 'out.csv'}')"
 
     def written(column):
         return lambda _: pd.read_csv(folder / "out.csv", nrows=3)[column]

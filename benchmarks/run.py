@@ -3,6 +3,7 @@
 Each case runs in a process of its own, on Linux. Its calls take turns, and the best time of each counts.
 """
 
+import compileall
 import multiprocessing
 import re
 import sys
@@ -12,9 +13,12 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, Timed
+from cases import CASES
+from timing import Timed
 
-BUDGET, SETTLE = 1.5, 0.15  # Seconds to spend on repeating a call; and to let the last call's threads fall idle.
+import leastwise
+
+BUDGET, SETTLE = 5.0, 0.1  # Seconds to spend on a call at most; and to let the last call's threads fall idle.
 
 
 def megabytes(field):
@@ -35,14 +39,16 @@ def measure(title):
         before, results = megabytes("VmRSS"), {"ours": timed(calls["ours"])}
         peak = results["ours"].megabytes or megabytes("VmHWM") - before
         best, spent = dict.fromkeys(calls, np.inf), dict.fromkeys(calls, 0.0)
-        for _ in range(3):
+        for _ in range(2):
             for name, call in calls.items():
                 time.sleep(SETTLE)
-                start = time.perf_counter()
-                while spent[name] < 2 * BUDGET and time.perf_counter() - start < BUDGET / 6:
+                start, turns = time.perf_counter(), 0
+                # Several calls in a row, since some allocators are slow until their memory is warm.
+                while spent[name] < BUDGET and (turns < 4 or time.perf_counter() - start < BUDGET / 20):
+                    before = time.perf_counter()
                     results[name] = timed(call)
-                    best[name] = min(best[name], results[name].seconds)
-                spent[name] += time.perf_counter() - start
+                    best[name], turns = min(best[name], results[name].seconds), turns + 1
+                    spent[name] += time.perf_counter() - before
     ours, want = best.pop("ours"), results["ours"].answer
     peers = sorted(best, key=best.get)
     ratios = "; ".join(f"{name} {duration(best[name])} (**{best[name] / ours:.1f}×**)" for name in peers)
@@ -62,7 +68,9 @@ def digits(ours, theirs):
 if __name__ == "__main__":
     print("| Work | Ours | Peers, fastest first (their time over ours) | Our peak memory | Digits agreeing |")
     print("| --- | --- | --- | --- | --- |")
-    for title in CASES:
-        if not sys.argv[1:] or any(word in title for word in sys.argv[1:]):
-            with multiprocessing.get_context("fork").Pool(1) as pool:
-                print(pool.apply(measure, [title]), flush=True)
+    compileall.compile_dir(Path(leastwise.__file__).parent, quiet=1)  # As an installer does.
+    titles = [title for title in CASES if not sys.argv[1:] or any(word in title for word in sys.argv[1:])]
+    for title in titles:
+        # Not forked: Polars is four times as slow in a forked process.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(pool.apply(measure, [title]), flush=True)

@@ -41,7 +41,7 @@ def random():
 @pytest.fixture
 def in_small_pieces(monkeypatch):
     """Sends small tables down the paths of large ones: many pieces, threads, and a temporary file."""
-    monkeypatch.setattr(records, "CHUNK_BYTES", 700)
+    monkeypatch.setattr(records, "CHUNK_BYTES", 1600)
     monkeypatch.setattr(store, "MEMORY_BUDGET", 2000)
     monkeypatch.setattr(memory, "PIECE_ROWS", 23)
     monkeypatch.setattr(memory, "_WORTH_A_THREAD", 16)

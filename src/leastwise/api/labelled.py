@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ def pandas() -> Any:
     import pandas
 
     return pandas
+
+
+def text_index(names: Sequence[str]) -> Any:
+    return (_remembered_index if len(names) < 100 else _remembered_index.__wrapped__)(tuple(names))
+
+
+@lru_cache(maxsize=64)
+def _remembered_index(names: tuple[str, ...]) -> Any:
+    """Making an index, and its first look-up, cost a tenth of a small fit."""
+    return pandas().Index(names, dtype="str")
 
 
 def table(columns: Columns, index: Any = None, heading: str | None = None) -> Any:

@@ -115,7 +115,7 @@ class LogisticResult(_LikelihoodResult):
         require_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(alpha)
-        return table(dict(enumerate(profile_intervals(self._fit, self._frame, alpha))), self._names)  # type: ignore[arg-type]
+        return table(dict(enumerate(profile_intervals(self._fit, self._frame, alpha))), self._names.view())  # type: ignore[arg-type]
 
     def odds_ratios(self, alpha: float = 0.05, method: str = "wald") -> DataFrame:
         """The coefficients and their intervals as odds ratios. The tests are those of the coefficients."""
@@ -144,7 +144,7 @@ class BayesianResult(Result):
     @property
     def priors(self) -> DataFrame:
         """The mean and standard deviation that the priors give each coefficient."""
-        return table(dict(zip(("mean", "sd"), self._posterior.priors.copy())), self._names)
+        return table(dict(zip(("mean", "sd"), self._posterior.priors.copy())), self._names.view())
 
     def probability(self, statement: str) -> float:
         """The posterior probability of a statement such as "x > 0", "a > 2 * b" or "0 < x < 1"."""

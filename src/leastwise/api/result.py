@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.api import saving
-from leastwise.api.labelled import joined, pandas, per_row, table
+from leastwise.api.labelled import joined, pandas, per_row, table, text_index
 from leastwise.design.frame import ModelFrame, frame_for_new
 from leastwise.diagnostics.checks import Checked, check
 from leastwise.diagnostics.collinearity import inflation_by_term
@@ -72,7 +72,7 @@ class Result:
 
     @cached_property
     def _names(self) -> Any:
-        return pandas().Index(self._fit.design.names, dtype="str")
+        return text_index(self._fit.design.names)
 
     def _series(self, values: Any) -> Series:
         return pandas().Series(values, index=self._names.view(), copy=False)
@@ -132,11 +132,11 @@ class Result:
 
     def conf_int(self, alpha: float = 0.05) -> DataFrame:
         """The coefficients' intervals, in columns 0 and 1 as in statsmodels."""
-        return table(dict(enumerate(self._fit.covariance.interval(self._fit.coefficients, alpha))), self._names)  # type: ignore[arg-type]
+        return table(dict(enumerate(self._fit.covariance.interval(self._fit.coefficients, alpha))), self._names.view())  # type: ignore[arg-type]
 
     def coefficients(self, alpha: float = 0.05) -> DataFrame:
         """The coefficients with their errors, tests and intervals, in one table."""
-        return table(self._fit.covariance.table(self._fit.coefficients, alpha), self._names)
+        return table(self._fit.covariance.table(self._fit.coefficients, alpha), self._names.view())
 
     def cov_params(self, names: Sequence[str] | None = None) -> DataFrame:
         """The covariance matrix of all the coefficients, or of those named."""

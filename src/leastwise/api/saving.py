@@ -17,10 +17,10 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import parse
 from leastwise.models.bayes import Posterior
 from leastwise.models.covariance import Covariance
-from leastwise.models.estimates import sparse
 from leastwise.models.fit import Fit, Options
 from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import DD
+from leastwise.numerics.sums import sparse
 from leastwise.present.text import Naming
 from leastwise.sources import Column
 

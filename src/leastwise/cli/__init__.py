@@ -1,5 +1,6 @@
 """The `leastwise` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwinds, so that a half-written file is removed.
     warnings.showwarning = _show_warning
     warnings.simplefilter("default", LeastwiseWarning)
+    gc.freeze()  # What the imports made lives to the end, so the collector need not look at it again.
     try:
         app(prog_name="leastwise")
     except LeastwiseError as error:
@@ -29,3 +31,5 @@ def main() -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"Error: {error.strerror or error}.")
+    finally:
+        gc.freeze()  # Nor on the way out, where it would take a tenth of a short run.

@@ -19,6 +19,7 @@ from leastwise.errors import RowError, quoted
 from leastwise.numerics.doubledouble import DD, Array, Real, power
 from leastwise.sources import Block, Column
 
+_REASONS = ("excluded", "missing", "weightless", "unseen")
 _LARGEST = 1e100  # Beyond this, sums of squares come near overflow.
 
 
@@ -29,6 +30,7 @@ class Mask:
     weights: str | None = None
     labels: tuple[str, ...] = ()  # Further columns that must not be missing.
     excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
+    spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Census:
         return self.counts[what, ""]
 
     def by_column(self, what: str) -> dict[str, int]:
-        return {name: count for (reason, name), count in self.counts.items() if reason == what and name}
+        return {name: count for (reason, name), count in self.counts.items() if reason == what and name and count}
 
 
 class Encoder:
@@ -100,21 +102,20 @@ class Encoder:
             np.concatenate(
                 [self._numbers(block, name) for name in self.names], out=buffer[:count].reshape(-1), casting="unsafe"
             )
-        low, high = buffer[:count].min(axis=1), buffer[:count].max(axis=1)
+        low = np.ones(count) if self.mask.spotless else buffer[:count].min(axis=1)
         codes = {at: self._codes(at, block.codes[f.column]) for at, f in enumerate(design.factors) if f.column}
         dropped = None
-        for reason, name, rows in self._faults(block, buffer, low, codes):
-            fresh = rows if dropped is None else rows & ~dropped
-            counts[reason, ""] += int(np.count_nonzero(fresh))
-            if name:
-                counts[reason, name] = int(np.count_nonzero(rows))
-            dropped = rows if dropped is None else rows | dropped
+        for reason, names, rows in self._faults(block, buffer, low, codes):
+            counts.update({(reason, name): int(np.count_nonzero(own)) for name, own in zip(names, rows)})
+            dropped = reduce(np.bitwise_or, rows if dropped is None else [dropped, *rows])
+            counts[reason, ""] += int(np.count_nonzero(dropped)) - sum(counts[other, ""] for other in _REASONS)
         kept = None if dropped is None else np.flatnonzero(~dropped)
         if kept is not None:
             whole, buffer = buffer, np.empty((len(buffer), len(kept)))
             whole[:count].take(kept, axis=1, out=buffer[:count], mode="clip")
-            low, high = buffer[:count].min(axis=1, initial=np.inf), buffer[:count].max(axis=1, initial=-np.inf)
+            low = buffer[:count].min(axis=1, initial=np.inf)
             codes = {at: values[kept] for at, values in codes.items()}
+        high = low if self.mask.spotless else buffer[:count].max(axis=1, initial=-np.inf)
         columns = dict(zip(self.names, buffer))
         weights = columns[self.mask.weights].copy() if self.mask.weights else None
         result = Rows(design, buffer[len(self.extra) :], [], weights, block, kept)
@@ -137,23 +138,25 @@ class Encoder:
 
     def _faults(
         self, block: Block, buffer: Array, low: Array, codes: dict[int, Array]
-    ) -> Iterator[tuple[str, str, Array]]:
-        """Each reason to leave rows out, the column at fault, and the rows."""
+    ) -> Iterator[tuple[str, Sequence[str], Array]]:
+        """Each reason to leave rows out, the columns at fault, and which rows for each."""
         if len(excluded := self.mask.excluded):
             first, last = excluded.searchsorted([block.start, block.start + block.step * block.size])
             if first < last:
-                yield "excluded", "", np.isin(block.positions(np.arange(block.size)), excluded[first:last])
-        for at in np.flatnonzero(low != low).tolist():
-            yield "missing", self.names[at], np.isnan(buffer[at])
+                yield "excluded", (), np.isin(block.positions(np.arange(block.size)), excluded[first:last])[None]
+        if self.mask.spotless:
+            return
+        if np.isnan(low).any():
+            yield "missing", self.names, np.isnan(buffer[: len(self.names)])
         doubtful = {str(self.design.factors[at].column): values for at, values in codes.items() if values.min() < 0}
         for name in dict.fromkeys([*doubtful, *self.mask.labels]):
             if block.codes[name].min() < 0:
-                yield "missing", name, block.codes[name] < 0
+                yield "missing", [name], block.codes[name][None] < 0
         if self.mask.weights and not low[at := self.names.index(self.mask.weights)] > 0:
-            yield "weightless", "", buffer[at] == 0
+            yield "weightless", (), buffer[at, None] == 0
         for name, values in doubtful.items():
             if (unseen := (values < 0) & (block.codes[name] >= 0)).any():
-                yield "unseen", name, unseen
+                yield "unseen", [name], unseen[None]
 
     def _require_usable(self, rows: Rows, columns: dict[str, Array], low: Array, high: Array) -> None:
         for at in np.flatnonzero((low < -_LARGEST) | (high > _LARGEST)).tolist():

@@ -53,7 +53,12 @@ def learn(
     numbers, labels = ({name: kind[name] for name in kind if name in used} for kind in (source.numbers, source.levels))
     factors, blank = tuple(_factor(variable, source) for variable in structure.factors), np.zeros(len(structure.atoms))
     labels = {name: replace(column, levels=()) for name, column in labels.items()}
-    frame = ModelFrame(source, Design(structure, numbers, labels, factors, {}, blank, blank, eliminate), mask, outcome)
+    frame = ModelFrame(
+        source,
+        Design(structure, numbers, labels, factors, {}, blank, blank, eliminate),
+        replace(mask, spotless=False),
+        outcome,
+    )
     frame = _centred(_with_transforms(frame), centre_outcome)
     if any(not factor.levels for factor in factors) or _dense_columns(frame.design) > MAX_COLUMNS // 4:
         frame = _with_levels(frame, *_count_levels(frame))  # Levels without a row may be all that is too large.
@@ -62,6 +67,7 @@ def learn(
     trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census)
     if trimmed is not frame:
         frame, moments = trimmed, _summarise(trimmed)[0]
+    frame = replace(frame, mask=replace(mask, spotless=census["kept"] + census["excluded"] == source.size))
     learned = Learned(
         frame, moments.gram(frame.design), census, log_weights, [*source.scan.notes, *_notes(frame, census)]
     )

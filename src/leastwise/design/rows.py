@@ -90,7 +90,9 @@ class Rows:
     def times(self, weights: Array, by_level: Array | None = None) -> Array:
         """A row for each column of `weights` (on raw columns) and of `by_level` (on the eliminated factor)."""
         design, features = self.design, self.floats
-        result: Array = weights[: len(features)].T @ features
+        dense = weights[: len(features)].T
+        # For two rows, two products with a vector are twice as fast as one with a matrix.
+        result: Array = (dense[:, None] @ features)[:, 0] if len(dense) == 2 else dense @ features
         for group, span in design.groups.items():
             if group:
                 cell, used = self.cell(group), design.structure.groups[group]

@@ -19,11 +19,11 @@ from leastwise.errors import LeastwiseError, listed, quoted, suggestion, warn
 from leastwise.inference.scales import response
 from leastwise.inference.tukey import tukey_critical, tukey_p
 from leastwise.models.covariance import Columns
-from leastwise.models.estimates import Estimates, indicators
+from leastwise.models.estimates import Estimates
 from leastwise.models.families import Family
 from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import Tally
+from leastwise.numerics.sums import Tally, indicators
 from leastwise.sources import Block, Need, open_table, select
 
 MAX_GROUPS, MAX_CURVED_LEVELS, MAX_PAIRWISE_LEVELS = 10_000, 200, 100

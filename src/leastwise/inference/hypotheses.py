@@ -13,13 +13,14 @@ from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError, require_choice, warn
 from leastwise.formula import Term, parse_statements, term_label
 from leastwise.models.covariance import Columns, joint_p
-from leastwise.models.estimates import Estimates, indicators
+from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
 from leastwise.models.logit import newton_for, refit
 from leastwise.models.solution import Solution
 from leastwise.models.submodels import estimable_part, tested, without_levels
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.elimination import row_triangle
+from leastwise.numerics.sums import indicators
 
 _SINGULAR = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
 

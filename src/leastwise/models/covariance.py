@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from leastwise.errors import LeastwiseError
-from leastwise.models.estimates import Estimates, sparse
+from leastwise.models.estimates import Estimates
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.sums import sparse
 
 Columns: TypeAlias = dict[str, Any]  # A table, as arrays or lists by name.
 MAX_MATRIX = 5_000  # Rows of a full covariance matrix.

@@ -10,19 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.numerics.doubledouble import Array
-
-
-def sparse() -> Any:
-    """`scipy.sparse`, whose import only models with an eliminated factor should pay for."""
-    import scipy.sparse
-
-    return scipy.sparse
-
-
-def indicators(codes: Array, size: int, values: Array | None = None) -> Any:
-    """A sparse matrix with one entry in each row."""
-    entries = np.ones(len(codes)) if values is None else values
-    return sparse().csr_array((entries, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
+from leastwise.numerics.sums import sparse
 
 
 @dataclass(frozen=True)

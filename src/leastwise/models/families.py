@@ -26,9 +26,9 @@ def _squared_error(y: Array, eta: Array) -> Array:
 
 def _logistic(eta: Array) -> tuple[Array, Array]:
     odds = np.exp(eta.clip(-200, 200))
-    complement = 1 / (1 + odds)
-    mean = odds * complement
-    return mean, mean * complement
+    total = 1 + odds
+    odds /= total
+    return odds, np.divide(odds, total, out=total)
 
 
 def _logistic_curvature(mean: Array) -> Array:

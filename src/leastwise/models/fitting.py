@@ -1,6 +1,7 @@
 """From a formula, a table and options to a `Fit` and the frame of its rows."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from leastwise.models.ols import fit_ols
 from leastwise.models.sandwich import COVARIANCES
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Need, Source, Table
+from leastwise.sources.parallel import one_blas_thread
 
 
 def fit_table(model: str, text: str, table: Table, options: Options, exclude: Any = None) -> tuple[Fit, ModelFrame]:
@@ -29,7 +31,9 @@ def fit_table(model: str, text: str, table: Table, options: Options, exclude: An
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         mask = replace(mask, excluded=source.positions_of(rows))
-    return fit_source(model, formula, source, mask, options)
+    fitted = fit_source(model, formula, source, mask, options)
+    source.reader.returned = True
+    return fitted
 
 
 def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
@@ -48,6 +52,12 @@ def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
 
 
 def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
+    # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
+    with one_blas_thread() if len(source.pieces) > 1 and len(formula.terms) < 500 else nullcontext():
+        return _fit(model, formula, source, mask, options)
+
+
+def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
     if model == "logit":
         outcome, event = _binary_outcome(formula, source, options.event)
         learned = learn(source, formula, mask, outcome, centre_outcome=False)

@@ -142,17 +142,18 @@ class Newton:
         )
 
         def work(rows: Rows) -> tuple[Moments, _Progress]:
-            (eta, move), y = rows.times(both, both_levels), rows.outcome
-            mean, slope = family.respond(eta)
+            (margin, gain), side = rows.times(both, both_levels), 2 * rows.outcome - 1
+            margin *= side
+            gain *= side
+            # Worked from each row's chance of its own outcome, so that neither end of the scale loses digits.
+            chance, slope = family.respond(margin)
             assert slope is not None
-            side, deviance = 2 * y - 1, family.deviance(y, eta)
-            total = float(deviance.sum() if rows.weights is None else deviance @ rows.weights)
-            move *= side
-            progress = _Progress(
-                total, move.min(), move.max(), (eta * side).min(), (np.abs(move) / (1 + np.abs(eta))).max()
-            )
-            # Written so that a residual near zero keeps its digits at either end.
-            rows.features[rows.design.structure.outcome] = y / mean - (1 - y) * mean / slope
+            logs = np.log(chance)
+            deviance = -2 * float(logs.sum() if rows.weights is None else logs @ rows.weights)
+            least, most = gain.min(), gain.max()
+            move = max(-least, most) if margin.max() < 30 else (np.abs(gain) / (1 + np.abs(margin))).max()
+            progress = _Progress(deviance, least, most, margin.min(), move)
+            rows.features[rows.design.structure.outcome] = side / chance
             return Moments.of(rows, slope if rows.weights is None else slope * rows.weights), progress
 
         return self._solve(work, point)

@@ -14,11 +14,10 @@ from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows, raw_sums
 from leastwise.errors import LeastwiseError, Note, counted, listed, quoted
 from leastwise.models.covariance import Covariance, diagonal_pair
-from leastwise.models.estimates import indicators, sparse
 from leastwise.models.fit import FULL_LEVERAGE, Fit, observe
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.runs import Run, bartlett
-from leastwise.numerics.sums import Tally
+from leastwise.numerics.sums import Tally, indicators, sparse
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
 _FEW_CLUSTERS = 20

@@ -10,8 +10,9 @@ import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.rows import Rows
-from leastwise.models.estimates import Estimates, indicators, sparse
+from leastwise.models.estimates import Estimates
 from leastwise.numerics.doubledouble import Array, Real, rounded
+from leastwise.numerics.sums import indicators, sparse
 
 
 @dataclass(frozen=True)

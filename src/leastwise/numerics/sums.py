@@ -4,28 +4,60 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from leastwise.numerics.doubledouble import DD, Array, Real, row_products, side_by_side, slices
 
-SLAB = 1024
-_NARROW = 32
+_SLAB, _NARROW = 1024, 32
+_WORTH_SPARSE = 8192  # Entries.
+
+
+def sparse() -> Any:
+    """`scipy.sparse`, whose import small jobs should not pay for."""
+    import scipy.sparse
+
+    return scipy.sparse
+
+
+def indicators(codes: Array, size: int, values: Array | None = None) -> Any:
+    """A sparse matrix with one entry in each row."""
+    entries = np.ones(len(codes)) if values is None else values
+    return sparse().csr_array((entries, codes, np.arange(len(codes) + 1, dtype=np.intp)), shape=(len(codes), size))
 
 
 def cross_product(rows: Real, weights: Array | None = None) -> Real:
     """`rows @ diag(weights) @ rows.T`, in the precision of `rows`."""
     if isinstance(rows, DD):
         return row_products(rows, rows if weights is None else rows * weights)
-    if weights is not None:
-        rows = rows * np.sqrt(weights)
     count, length = rows.shape
-    if count > _NARROW or length < 2 * SLAB:
-        return rows @ rows.T
-    # With few rows, BLAS is about twice as fast on slabs that fit the first-level cache.
-    whole = length - length % SLAB
-    slabs, rest = rows[:, :whole].reshape(count, -1, SLAB).transpose(1, 0, 2), rows[:, whole:]
-    return (slabs @ slabs.transpose(0, 2, 1)).sum(axis=0) + rest @ rest.T
+    narrow = count <= _NARROW and length >= 4 * _SLAB
+    if narrow and _has_small_kernel():
+        return _by_slabs(rows.copy() if weights is None else rows * weights, rows)
+    # The symmetric kernel works four rows at a time, and is slower on two or three than on four.
+    spare = -count % 4 if narrow and count % 4 > 1 else 0
+    if spare or weights is not None:
+        scaled = np.empty((count + spare, length))
+        scaled[count:] = 0
+        np.multiply(rows, 1.0 if weights is None else np.sqrt(weights), out=scaled[:count])
+        rows = scaled
+    return _by_slabs(rows, rows)[:count, :count] if narrow else rows @ rows.T
+
+
+def _by_slabs(left: Array, right: Array) -> Array:
+    """With few rows, BLAS is about twice as fast on slabs that fit the first-level cache."""
+    whole = left.shape[1] - left.shape[1] % _SLAB
+    a, b = (rows[:, :whole].reshape(len(rows), -1, _SLAB) for rows in (left, right))
+    return np.asarray((a.transpose(1, 0, 2) @ b.transpose(1, 2, 0)).sum(axis=0) + left[:, whole:] @ right[:, whole:].T)
+
+
+@cache
+def _has_small_kernel() -> bool:
+    """With AVX-512, OpenBLAS has a general product for small matrices that is twice as fast as its symmetric one."""
+    return any(found.get("architecture") in ("SkylakeX", "Cooperlake", "SapphireRapids") for found in threadpool_info())
 
 
 @dataclass(frozen=True)
@@ -53,10 +85,11 @@ class Tally:
             return self.table
         keys = side_by_side([keys for keys, _ in self.waiting])
         series = [side_by_side(parts) for parts in zip(*(series for _, series in self.waiting))]
-        sums = [_bincount(keys, values, self.size) for values in series]
-        if isinstance(sums[0], DD):
-            return _plus(self.table, DD(np.array([s.hi for s in sums]), np.array([s.lo for s in sums])))
-        return _plus(self.table, np.array(sums))
+        if not isinstance(series[0], DD):
+            return _plus(self.table, _sums_by_key(keys, series, self.size))
+        cut = [slices(values, min(52 - len(keys).bit_length(), 48), 2) for values in series]
+        first, second, rest = (_sums_by_key(keys, parts, self.size) for parts in zip(*cut))
+        return _plus(self.table, DD(first) + second + rest)
 
     def _settled(self) -> Tally:
         ready = 4 * sum(len(keys) for keys, _ in self.waiting) >= self.size
@@ -67,9 +100,8 @@ def _plus(a: Real | None, b: Real | None) -> Real | None:
     return b if a is None else a if b is None else a + b
 
 
-def _bincount(keys: Array, values: Real, size: int) -> Real:
-    if not isinstance(values, DD):
-        return np.bincount(keys, values, size)
-    parts = slices(values, min(52 - len(keys).bit_length(), 48), 2)
-    first, second, rest = (np.bincount(keys, part, size) for part in parts)
-    return DD(first) + second + rest
+def _sums_by_key(keys: Array, series: Sequence[Array], size: int) -> Array:
+    if len(keys) < _WORTH_SPARSE or len(series) == 1:
+        return np.array([np.bincount(keys, values, size) for values in series], float)
+    members = indicators(keys, size).T  # Twice as fast on threads as bincount, which checks the keys under the lock.
+    return np.array([members @ values for values in series])

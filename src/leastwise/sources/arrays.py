@@ -51,6 +51,8 @@ def to_numpy(array: Any, empty: float = np.nan) -> Array:
 def standardise(array: Any, need: Need, declared: bool = False) -> Raw:
     """The raw form of a NumPy or Arrow array. `declared` says that a dictionary's order was chosen."""
     if isinstance(array, np.ndarray):
+        if need.role == "labels" and array.dtype.kind in "iub" and len(array) > 1000 and (coded := _small_codes(array)):
+            return coded
         if array.dtype.kind in "fiuM" and need.role in ("auto", "number") and array.dtype.isnative:
             return array
         array = _from_numpy(array, need)
@@ -71,6 +73,18 @@ def standardise(array: Any, need: Need, declared: bool = False) -> Raw:
         return standardise(array.dictionary_encode(), need, pa.types.is_boolean(array.type))
     except pa.ArrowNotImplementedError:
         raise _unusable(need, array.type) from None
+
+
+def _small_codes(numbers: Array) -> Coded | None:
+    """Whole numbers in a narrow range are their own codes, which is several times as fast as hashing them."""
+    low, high = numbers.min().item(), numbers.max().item()
+    if high - low > len(numbers) // 4 or high >= 2**63:
+        return None
+    codes = np.subtract(numbers, low, dtype=np.int64)
+    present = np.bincount(codes) > 0 if high - low > 1 else np.ones(high - low + 1, bool)
+    values = pa.array((np.flatnonzero(present) + low).astype(numbers.dtype.name))
+    codes = codes.astype(np.int32) if present.all() else (present.cumsum() - 1).astype(np.int32).take(codes)
+    return Coded(codes, as_text(values, Need("", "labels")), numbers.dtype.kind == "b")
 
 
 def as_text(values: Any, need: Need) -> Any:

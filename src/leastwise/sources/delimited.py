@@ -44,12 +44,14 @@ _PLAIN = {mark: re.compile(rf"[-+]?\d*(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?") for ma
 
 
 class DelimitedTable(Table):
+    may_have_totals = True
+
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options, self.notes = file, options, []
         encoding = options.encoding
         if encoding is None:
             with file.open() as stream:
-                sample = stream.read(_HEAD_BYTES)
+                sample = stream.read(_HEAD_BYTES // 4)
             encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample))["encoding"]
             if encoding is None:
                 raise LeastwiseError(f"{file.name} is not text or any known table format. Save it as CSV or Parquet.")
@@ -140,7 +142,7 @@ class DelimitedTable(Table):
             pieces = [_Span(self.file, chunk.offset, chunk.end, parser) for chunk in chunks()]
             scan = self.scan_in_place(pieces, runner_at(self.options.scheduler))
         else:
-            total = self.file.size // records.CHUNK_BYTES if self.text.is_stored else None
+            total = self.file.size // self.text.chunk_bytes if self.text.is_stored else None
             scan = self.scan_stored(store, parser.parse, chunks(), total)
         spans += [(chunk.offset, chunk.end) for _, chunk in last]
         starts = list(accumulate(scan.survey.sizes, initial=0))
@@ -167,7 +169,7 @@ def _find_delimiter(data: bytes, known: Sequence[str]) -> str:
     start = next((at for at in named if not lines[at].startswith("#")), 0)
     if wanted and [loosely(line) for line in lines[start : start + 1]] == wanted and lines[1:2] != [""]:
         return "\t"  # One column, so a comma in it is a decimal mark.
-    sample = "\n".join(line[:1000] for line in lines[start : start + 20]).replace("\0", "")
+    sample = "\n".join(line[:1000] for line in lines[start : start + 10]).replace("\0", "")
     dialect = clevercsv.Detector().detect(sample + "\n", delimiters=list(_DELIMITERS))
     return str(dialect.delimiter) if dialect and dialect.delimiter in _DELIMITERS else ","
 

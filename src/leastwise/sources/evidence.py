@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, read
 from leastwise.sources.numerals import CURRENCY, is_missing, is_number, matches
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
+_PLAIN_WORD = re.compile(r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d]+").fullmatch
 
 
 class Sighting(NamedTuple):
@@ -41,6 +44,7 @@ class Evidence:
     texts: Any = None  # The distinct texts, unless there were too many numbers for them to be levels.
     declared: bool = False
     rounding: float = 0.0
+    total: float = math.nan  # Of the numbers, where it was asked for and they were all typed.
 
     def then(self, later: Evidence, offset: int) -> Evidence:
         seen = dict(self.seen)
@@ -51,7 +55,9 @@ class Evidence:
             texts = later.texts if self.texts is None else self.texts
         else:
             texts = pc.unique(pa.concat_arrays([self.texts, later.texts]))
-        return Evidence(seen, texts, self.declared or later.declared, max(self.rounding, later.rounding))
+        return Evidence(
+            seen, texts, self.declared or later.declared, max(self.rounding, later.rounding), self.total + later.total
+        )
 
     def cells(self, look: str) -> int:
         return self.seen[look].cells if look in self.seen else 0
@@ -98,6 +104,9 @@ def _examine_typed(array: Array) -> Evidence:
 
 def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> Iterator[tuple[str, Array]]:
     """Each look that some of the texts have, and which they are."""
+    if len(texts) < 50 and not booleans and missing is None and all(map(_PLAIN_WORD, texts.to_pylist())):
+        yield "word", np.ones(len(texts), bool)  # The usual factor, spared the cost of compiling patterns.
+        return
     rest = ~is_missing(texts, missing)
     if matches(texts, r"\d|(?i:inf)").any():
         point, comma = is_number(texts, ".") & rest, is_number(texts, ",") & rest

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from leastwise.errors import LeastwiseError, RowsUnavailableError, listed, quoted
+from leastwise.errors import LeastwiseError, listed, quoted
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.parallel import cores, in_parallel, merge_all
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Header, Scan, Table, numbered_row
+from leastwise.sources.table import Batch, Borrowed, Header, Scan, Table, numbered_row
 
 PIECE_ROWS = 1 << 18
 _WORTH_A_THREAD = 1 << 17  # Cells.
@@ -39,8 +39,9 @@ class _MemoryTable(Table):
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         columns = {need: self.column(self.header.find(need.name), need) for need in needs}
         cells = self.size * max(len(needs), 4)
-        watched = self.borrowed and cells > _WORTH_A_COPY
-        if self.borrowed and not watched:
+        guarded = self.borrowed and not self.options.keep_rows  # Rows to predict are read only once.
+        watched = guarded and cells > _WORTH_A_COPY
+        if guarded and not watched:
             columns = {
                 need: array.copy() if isinstance(array, np.ndarray) else array for need, array in columns.items()
             }
@@ -49,7 +50,7 @@ class _MemoryTable(Table):
             rows = slice(*bounds)
             arrays = {need: standardise(array[rows], need, self.declared) for need, array in columns.items()}
             batch = Batch(rows.stop - rows.start, arrays)
-            return _Watched(batch) if watched else [batch], batch.survey(self.options.missing)
+            return Borrowed([batch]) if watched else [batch], batch.survey(self.options.missing)
 
         threads = cores() if cells > _WORTH_A_THREAD else 1
         count = max(min(threads * -(-self.size // (threads * PIECE_ROWS)), cells // _WORTH_A_THREAD), 1)
@@ -57,22 +58,6 @@ class _MemoryTable(Table):
         laborious = any(need.role == "labels" or not isinstance(columns[need], np.ndarray) for need in needs)
         pieces, surveys = zip(*(in_parallel if laborious else map)(read, bounds))
         return Scan(list(pieces), merge_all(surveys), self.place)
-
-
-class _Watched:
-    """A piece whose arrays belong to someone else, with a checksum to notice if they change."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-        self.checksums: list[int] | None = None
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield self.batch
-        arrays = [array for array in self.batch.arrays.values() if isinstance(array, np.ndarray)]
-        checksums = [int(array.view(f"u{min(array.itemsize, 8)}").sum()) for array in arrays]
-        if self.checksums not in (None, checksums):
-            raise RowsUnavailableError("The data was changed in place after the fit. Fit again, or fit to a copy.")
-        self.checksums = checksums
 
 
 class PandasTable(_MemoryTable):

@@ -61,11 +61,11 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
         yield from map(work, first)
         return
     threads, pending = cores(), deque[Future[U]]()
-    with _BLAS.single_threaded(), _progress(total) as advance, ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), _progress(total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
             for item in chain(first, remaining):
                 pending.append(pool.submit(work, item))
-                if len(pending) > 2 * threads:
+                if len(pending) > threads + 1:
                     yield pending.popleft().result()
                     advance()
             while pending:
@@ -95,7 +95,7 @@ class _Blas:
                     self.limit.close()
 
 
-_BLAS = _Blas()
+one_blas_thread = _Blas().single_threaded
 _controller = cache(ThreadpoolController)
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError, RowError
 from leastwise.sources.files import File
+from leastwise.sources.parallel import cores
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 8 << 20  # At most.
 MAX_RECORD_BYTES = 16 << 20
 UNCLOSED = "A quote opens at @row and is never closed. Close it, or double it if it is part of the text."
 
@@ -126,6 +127,12 @@ class Text:
         """Whether offsets in the text are offsets in a file that others can open."""
         return self.encoding.startswith("utf-8") and not self.file.unpacker and not self.file.copy
 
+    @property
+    def chunk_bytes(self) -> int:
+        """Large chunks parse faster, but every thread needs a few, and all of those are in memory at once."""
+        share = min(self.file.size * (4 if self.file.unpacker else 1) // 4, 2 * CHUNK_BYTES) // cores()
+        return min(max(share, CHUNK_BYTES // 8), CHUNK_BYTES)
+
     @contextmanager
     def reading(self) -> Iterator[Callable[[int], bytes]]:
         with self.file.open() as stream:
@@ -144,12 +151,13 @@ class Text:
 
     def chunks(self, offset: int, boundary: Callable[[bytes, int], int]) -> Iterator[Chunk]:
         """The text from `offset` on. The last chunk is never a short one, so it holds all of any footnotes."""
+        size = self.chunk_bytes
         with self.reading() as read:
             data = b""
-            while len(data) <= offset and (more := read(CHUNK_BYTES)):
+            while len(data) <= offset and (more := read(size)):
                 data += more
-            data, ahead = data[offset:], read(CHUNK_BYTES)
-            while len(ahead) >= CHUNK_BYTES:
+            data, ahead = data[offset:], read(size)
+            while len(ahead) >= size // 16:
                 if end := boundary(data, len(data)):
                     yield Chunk(offset, data, end, False)
                 elif len(data) > MAX_RECORD_BYTES:
@@ -158,7 +166,7 @@ class Text:
                         f"The row at @row is longer than the limit of {MAX_RECORD_BYTES >> 20} MB, or a quote in it is "
                         "never closed. Close the quote, or put each row on a line of its own.",
                     )
-                offset, data, ahead = offset + end, data[end:] + ahead, read(CHUNK_BYTES)
+                offset, data, ahead = offset + end, data[end:] + ahead, read(size)
             data += ahead
             yield Chunk(offset, data, len(data), True)
 

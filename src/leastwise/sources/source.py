@@ -15,13 +15,13 @@ from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.parallel import in_parallel, merge_all, run_here
 from leastwise.sources.settle import Decoder, Settler
 from leastwise.sources.store import Store
-from leastwise.sources.table import Piece, Scan, Table, numbered_row
+from leastwise.sources.table import Borrowed, Piece, Scan, Table, numbered_row
 
 T = TypeVar("T")
 
-BLOCK_CELLS = 720 << 10  # Numbers in one block: few enough to stay in the processor's cache.
+BLOCK_CELLS = 1400 << 10  # Numbers in a block: within the cache, yet enough that threads seldom wait for the GIL.
 BLOCK_ROWS = (2048, 65_536)  # The least and the most.
-_PEEK_ROWS = 512
+_PEEK_ROWS, _CHECKSUM_ROWS = 512, 25_000
 
 
 def select(table: Table, needs: Iterable[Need], like: Mapping[str, Column] | None = None) -> Source:
@@ -133,12 +133,13 @@ class _Detached(Table):
         self.header_for([])
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reader:
     """The part of a source that travels to a cluster's workers."""
 
     decoders: dict[Need, Decoder]
     starts: list[int]
+    returned: bool = False  # Whether the caller has had a chance to change the data since the first pass.
 
     def batches(self, number: int, piece: Piece) -> Iterator[Block]:
         start = self.starts[number]
@@ -164,9 +165,16 @@ class _Reader:
 
     def blocks(self, number: int, piece: Piece, width: int) -> Iterator[Block]:
         most = min(max(BLOCK_CELLS // width, BLOCK_ROWS[0]), BLOCK_ROWS[1])
-        for block in self.batches(number, piece):
-            if block.size <= most:
-                yield block
-            else:
-                size = -(-block.size // -(-block.size // most))
-                yield from (block[start : start + size] for start in range(0, block.size, size))
+        checksum, borrowed = 0, isinstance(piece, Borrowed) and (self.returned or piece.checksum is None)
+        for whole in self.batches(number, piece):
+            size = -(-whole.size // -(-whole.size // most))
+            for start in range(0, whole.size, size):
+                if borrowed and start % (reach := size * -(-_CHECKSUM_ROWS // size)) == 0:
+                    # Summing first also draws the rows into the cache for the work that follows.
+                    for rank, values in enumerate(whole[start : start + reach].numbers.values()):
+                        checksum += (2 * rank + 1) * int(np.add.reduce(values.view(f"u{min(values.itemsize, 8)}")))
+                yield whole if size == whole.size else whole[start : start + size]
+        if borrowed and isinstance(piece, Borrowed):
+            if piece.checksum not in (None, checksum % 2**64):
+                raise RowsUnavailableError("The data was changed in place after the fit. Fit again, or fit to a copy.")
+            piece.checksum = checksum % 2**64

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from leastwise.errors import LeastwiseError, Note, listed, quoted, suggestion
 from leastwise.sources.arrays import Raw
-from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.columns import Array, Need, ReadOptions
 from leastwise.sources.evidence import Survey, examine
 from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
 from leastwise.sources.settle import clean_level
@@ -21,14 +23,29 @@ class Batch(NamedTuple):
     size: int
     arrays: dict[Need, Raw]
 
-    def survey(self, missing: Sequence[str] | None) -> Survey:
-        return Survey((self.size,), {need: examine(raw, need, missing) for need, raw in self.arrays.items()})
+    def survey(self, missing: Sequence[str] | None, totals: bool = False) -> Survey:
+        found = {need: examine(raw, need, missing) for need, raw in self.arrays.items()}
+        for need, raw in self.arrays.items() if totals else ():
+            if isinstance(raw, np.ndarray) and raw.dtype.kind == "f":
+                found[need] = replace(found[need], total=finite_sum(raw))
+        return Survey((self.size,), found)
+
+
+def finite_sum(values: Array) -> float:
+    with np.errstate(all="ignore"):
+        return float(total if np.isfinite(total := values.sum()) else values[np.isfinite(values)].sum())
 
 
 class Piece(Protocol):
     """A run of rows that one thread or worker reads, as often as needed."""
 
     def __iter__(self) -> Iterator[Batch]: ...
+
+
+class Borrowed(list[Any]):
+    """A piece in memory whose arrays belong to someone else, with a checksum to notice if they change."""
+
+    checksum: int | None = None
 
 
 @dataclass
@@ -57,6 +74,7 @@ class MissingColumnError(LeastwiseError):
 class Table(ABC):
     options: ReadOptions
     index: Any = None  # The rows' own labels, as a pandas index. Otherwise rows go by position, from 0.
+    may_have_totals = False  # Then a scan adds up its columns while they are at hand.
     paths: Sequence[Path] = ()  # The files that it reads.
 
     header: Header
@@ -87,7 +105,7 @@ class Table(ABC):
 
         def work(chunk: Any) -> tuple[Piece, Survey]:
             batch = read(chunk)
-            return store.keep(batch), batch.survey(self.options.missing)
+            return store.keep(batch), batch.survey(self.options.missing, self.may_have_totals)
 
         for piece, found in in_parallel(work, chunks, total):
             pieces.append(piece)

@@ -11,9 +11,9 @@ from leastwise.errors import LeastwiseError, Note, quoted
 from leastwise.sources.arrays import Coded
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.layout import Layout, is_figure, is_word
-from leastwise.sources.numerals import read_numbers
+from leastwise.sources.numerals import plain_float, read_numbers
 from leastwise.sources.settle import sole_mark
-from leastwise.sources.table import Batch, Scan
+from leastwise.sources.table import Batch, Scan, finite_sum
 
 _TOTAL = re.compile(
     r"(?i)\W*(?:(?:grand|overall|column|sub)[ -]?)?"
@@ -108,15 +108,16 @@ def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled
             for at, (raw, mark) in enumerate(zip(map(batch.arrays.__getitem__, needs), marks)):
                 raw = raw.spread(read_numbers(raw.values, mark), np.nan) if isinstance(raw, Coded) else raw
                 if raw.dtype.kind != "M":
-                    sums[at] += total if np.isfinite(total := raw.sum()) else raw[np.isfinite(raw)].sum()
+                    sums[at] += finite_sum(raw)
         return sums
 
-    with np.errstate(all="ignore"):
-        sums = scan.runner(column_sums, list(enumerate(scan.pieces))) if needs else []
+    sums = [scan.survey.columns[need].total for need in needs]
+    if np.isnan(sums).any():
+        sums = scan.runner(column_sums, list(enumerate(scan.pieces)))
     matching = 0
     for need, mark, total in zip(needs, marks, sums):
         cell = figures[layout.header.find(need.name)]
-        stated = read_numbers(pa.array([cell]), mark)[0]
+        stated = (mark == "." and plain_float(cell)) or read_numbers(pa.array([cell]), mark)[0]
         decimals = len(re.sub(r"\D", "", cell.partition(mark)[2])) + 2 * ("%" in cell)
         # A sheet adds unrounded values and shows rounded ones.
         slack = 10.0**-decimals * np.sqrt(sum(scan.survey.sizes)) if labelled or decimals else 0

@@ -1,0 +1,47 @@
+"""Time and peak memory of whole commands on files larger than the memory that they use. Needs 15 GB of disk."""
+
+import tempfile
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tables import formula, numbers, with_factors
+from timing import process
+
+PART = with_factors(with_factors(numbers(1_000_000, 5), g=5), text=False, id=10_000)
+LINEAR, LOGISTIC = formula(5, extra=" + g"), formula(5, "event", " + g")
+WORK = {
+    "ols": [LINEAR, "--no-checks"],
+    "HC3": [LINEAR, "--no-checks", "--cov", "HC3"],
+    "Newey-West": [LINEAR, "--no-checks", "--cov", "HAC", "--lags", "10"],
+    "10,000 clusters": [LINEAR, "--no-checks", "--cluster", "id"],
+    "logit": [LOGISTIC, "--no-checks", "--model", "logit"],
+    "bayes, with checks": [LINEAR, "--model", "bayes"],
+    "ols, with checks and report": [LINEAR, "--report", "{folder}/r.html"],
+}
+
+
+def write(path, millions):
+    if path.suffix == ".parquet":
+        table = pa.Table.from_pandas(PART)
+        with pq.ParquetWriter(path, table.schema, use_dictionary=["g"]) as writer:
+            for _ in range(millions):
+                writer.write_table(table)
+    else:
+        header, _, body = pl.from_pandas(PART).write_csv().encode().partition(b"\n")
+        with path.open("wb") as file:
+            file.writelines([header + b"\n", *[body] * millions])
+
+
+if __name__ == "__main__":
+    print(f"| File | {' | '.join(WORK)} |\n|{' --- |' * (len(WORK) + 1)}")
+    for name, millions in (("t.parquet", 10), ("t.parquet", 100), ("t.csv", 4), ("t.csv", 40)):
+        with tempfile.TemporaryDirectory() as folder:
+            write(path := Path(folder, name), millions)
+            runs = [
+                process("-m", "leastwise", "fit", path, *(word.format(folder=folder) for word in words), answer=str)()
+                for words in WORK.values()
+            ]
+            cells = " | ".join(f"{run.seconds:.1f} s, {run.megabytes:.0f} MB" for run in runs)
+            print(f"| {path.suffix[1:]}, {millions}M rows, {path.stat().st_size / 1e9:.1f} GB | {cells} |", flush=True)
