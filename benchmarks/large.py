@@ -1,5 +1,6 @@
-"""Time and peak memory of whole commands on files larger than the memory that they use. Needs 15 GB of disk."""
+"""Time and peak memory of whole commands on large files: `large.py [csv|parquet]`. Needs 15 GB of disk."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def write(path, millions):
 if __name__ == "__main__":
     print(f"| File | {' | '.join(WORK)} |\n|{' --- |' * (len(WORK) + 1)}")
     for name, millions in (("t.parquet", 10), ("t.parquet", 100), ("t.csv", 4), ("t.csv", 40)):
+        if sys.argv[1:] and not name.endswith(sys.argv[1]):
+            continue
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name), millions)
             runs = [

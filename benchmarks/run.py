@@ -18,7 +18,7 @@ from timing import Timed
 
 import leastwise
 
-BUDGET, SETTLE = 5.0, 0.1  # Seconds to spend on a call at most; and to let the last call's threads fall idle.
+BUDGET, SETTLE = 4.0, 0.1  # Seconds to spend on a call at most; and to let the last call's threads fall idle.
 
 
 def megabytes(field):

@@ -220,6 +220,13 @@ def test_data_changed_after_the_fit_gives_the_right_answer_or_an_error(n, holder
     assert fit.predict({"x": 0.1}).equals(predicted)
 
 
+def test_reading_one_more_column_notices_a_change_to_the_others(random):
+    data = {"x": random.normal(size=50), "y": random.normal(size=50), "fold": np.arange(50) % 3}
+    fit = lw.ols("y ~ x", data)
+    data["y"] *= 2
+    refused(lambda: fit.cross_validate("fold"), "changed")
+
+
 def test_changing_what_a_result_returned_leaves_it_as_it_was(penguins):
     fit = lw.ols(MASS, penguins)
     before, params = fit.summary(), fit.params

@@ -69,6 +69,10 @@ class Encoder:
         self.extra = [name for name in dict.fromkeys(needed) if name not in self.bare]
         self.names = self.extra + self.bare
         self.centres = design.centres[structure.bare, None]
+        moved = np.flatnonzero(self.centres).tolist()
+        self.off_centre = (
+            [slice(at, at + 1) for at in moved] if 4 * len(moved) < len(self.bare) else [slice(len(self.bare))]
+        )
         self.lookups: list[Array | None] = []
         for factor in design.factors:
             labels = levels[factor.column].levels if factor.column else factor.levels
@@ -90,7 +94,8 @@ class Encoder:
             for at, monomial in enumerate(structure.features[bare:-1], bare):
                 unread = at == structure.outcome and self.outcome is False
                 rows.features[at] = 0.0 if unread else self._product(monomial, columns, atoms)
-        rows.features[:bare] -= self.centres
+        for span in self.off_centre:
+            rows.features[span] -= self.centres[span]
         rows.features[-1] = 1.0
         return rows, census
 

@@ -221,6 +221,7 @@ def _centred(frame: ModelFrame, centre_outcome: bool) -> ModelFrame:
     found = np.array(glimpses)
     mean, spread = found[:, 0].sum(axis=0) / len(found), found[:, 2].max(axis=0) - found[:, 1].min(axis=0)
     grid = np.ldexp(1.0, np.frexp(spread)[1] - 6)
+    mean *= np.abs(mean) > spread / 32  # Near enough to zero, and a subtraction saved.
     centres = np.where(spread > 0, np.round(mean / grid) * grid, found[0, 1]) * design.structure.centrable
     centres[-1] *= centre_outcome
     own = np.array([FLOAT_ROUNDING if atom.operands else roundings.get(str(atom.value), 0) for atom in atoms])

@@ -34,9 +34,12 @@ def cross_product(rows: Real, weights: Array | None = None) -> Real:
     if isinstance(rows, DD):
         return row_products(rows, rows if weights is None else rows * weights)
     count, length = rows.shape
-    narrow = count <= _NARROW and length >= 4 * _SLAB
+    narrow = 1 < count <= _NARROW and length >= 4 * _SLAB
     if narrow and _has_small_kernel():
-        return _by_slabs(rows.copy() if weights is None else rows * weights, rows)
+        if weights is not None:
+            return _by_slabs(rows * weights, rows)
+        lower = _by_slabs(rows[1:], rows)  # NumPy would hand two equal operands to the symmetric kernel.
+        return np.vstack([np.append(rows[0] @ rows[0], lower[:, 0]), lower])
     # The symmetric kernel works four rows at a time, and is slower on two or three than on four.
     spare = -count % 4 if narrow and count % 4 > 1 else 0
     if spare or weights is not None:

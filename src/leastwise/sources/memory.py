@@ -24,7 +24,6 @@ _WORTH_A_COPY = 1 << 18
 
 class _MemoryTable(Table):
     size: int
-    borrowed = False  # Whether the owner can still change the arrays in place.
     declared = False  # Whether the order of a dictionary's values was chosen.
 
     @abstractmethod

@@ -63,7 +63,7 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
     threads, pending = cores(), deque[Future[U]]()
     with one_blas_thread(), _progress(total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
-            for item in chain(first, remaining):
+            for item in chain((first.pop(0) for _ in range(2)), remaining):
                 pending.append(pool.submit(work, item))
                 if len(pending) > threads + 1:
                     yield pending.popleft().result()

@@ -14,7 +14,7 @@ from leastwise.errors import LeastwiseError, RowError
 from leastwise.sources.files import File
 from leastwise.sources.parallel import cores
 
-CHUNK_BYTES = 8 << 20  # At most.
+CHUNK_BYTES = 7 << 20  # At most.
 MAX_RECORD_BYTES = 16 << 20
 UNCLOSED = "A quote opens at @row and is never closed. Close it, or double it if it is part of the text."
 

@@ -19,7 +19,7 @@ from leastwise.sources.table import Borrowed, Piece, Scan, Table, numbered_row
 
 T = TypeVar("T")
 
-BLOCK_CELLS = 1400 << 10  # Numbers in a block: within the cache, yet enough that threads seldom wait for the GIL.
+BLOCK_CELLS = 1000 << 10  # Numbers in a block: within the cache, yet enough that threads seldom wait for the GIL.
 BLOCK_ROWS = (2048, 65_536)  # The least and the most.
 _PEEK_ROWS, _CHECKSUM_ROWS = 512, 25_000
 
@@ -53,9 +53,18 @@ class Source:
     def widened(self, needs: Iterable[Need]) -> Source:
         """The same rows with more columns."""
         source = select(self.table, [*self.scan.survey.columns, *needs])
-        if source.size != self.size:
+        if source.size != self.size or (self.table.borrowed and self._checksum(source) != self._checksum(self)):
             raise RowsUnavailableError("The data changed after the fit. Fit again on data that holds still.")
         return source
+
+    def _checksum(self, source: Source) -> int:
+        """Of this source's columns, as `source` has them."""
+        numbers, levels = list(self.numbers), list(self.levels)
+
+        def work(block: Block) -> int:
+            return _checksum([*(block.numbers[name] for name in numbers), *(block.codes[name] for name in levels)])
+
+        return source.reduce(work, 1) % 2**64
 
     def holding(self, block: Block, index: Any = None) -> Source:
         """A source of the same columns with only these rows, in memory and apart from the table."""
@@ -122,6 +131,12 @@ class Source:
             raise LeastwiseError(error.message.replace("@row", self.scan.place(error.position), 1)) from None
 
 
+def _checksum(arrays: Iterable[Array]) -> int:
+    """Modulo 2**64, it does not depend on how the rows are cut."""
+    bits = (values.view(f"u{min(values.itemsize, 8)}") for values in arrays)
+    return sum((2 * rank + 1) * int(np.add.reduce(values)) for rank, values in enumerate(bits))
+
+
 class _Detached(Table):
     def __init__(self, index: Any) -> None:
         self.index = index
@@ -171,8 +186,7 @@ class _Reader:
             for start in range(0, whole.size, size):
                 if borrowed and start % (reach := size * -(-_CHECKSUM_ROWS // size)) == 0:
                     # Summing first also draws the rows into the cache for the work that follows.
-                    for rank, values in enumerate(whole[start : start + reach].numbers.values()):
-                        checksum += (2 * rank + 1) * int(np.add.reduce(values.view(f"u{min(values.itemsize, 8)}")))
+                    checksum += _checksum(whole[start : start + reach].numbers.values())
                 yield whole if size == whole.size else whole[start : start + size]
         if borrowed and isinstance(piece, Borrowed):
             if piece.checksum not in (None, checksum % 2**64):

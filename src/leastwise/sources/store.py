@@ -13,7 +13,7 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError
 
-MEMORY_BUDGET = 96 << 20
+MEMORY_BUDGET = 48 << 20
 
 
 class Store:

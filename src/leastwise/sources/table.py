@@ -74,6 +74,7 @@ class MissingColumnError(LeastwiseError):
 class Table(ABC):
     options: ReadOptions
     index: Any = None  # The rows' own labels, as a pandas index. Otherwise rows go by position, from 0.
+    borrowed = False  # Whether the owner can still change its arrays in place.
     may_have_totals = False  # Then a scan adds up its columns while they are at hand.
     paths: Sequence[Path] = ()  # The files that it reads.
 
