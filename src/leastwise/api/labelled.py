@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.frame import ModelFrame
+from leastwise.design.frame import ModelFrame, witness
 from leastwise.design.rows import Rows
 from leastwise.models.covariance import Columns
 from leastwise.sources import Block
@@ -40,7 +40,7 @@ def table(columns: Columns, index: Any = None, heading: str | None = None) -> An
 
 def joined(parts: Sequence[Columns], names: Sequence[str]) -> Columns:
     if len(parts) == 1:
-        return parts[0]
+        return {name: parts[0][name] for name in names}
     return {name: np.concatenate([part[name] for part in parts]) if parts else np.zeros(0) for name in names}
 
 
@@ -50,7 +50,7 @@ def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequen
 
     def work(block: Block) -> Columns:
         rows = encoder(block)
-        return compute(rows) | {"": rows.positions}
+        return compute(rows) | {"": rows.positions, "witness": witness(rows)}
 
     def labelled(parts: Sequence[Columns], index: Any, start: int) -> Any:
         columns = joined(parts, [*names, ""])
@@ -61,7 +61,9 @@ def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequen
 
     if not source.remote:
         index = source.table.index
-        return labelled(list(source.each(work, width)), pandas().RangeIndex(source.size) if index is None else index, 0)
+        parts = list(source.each(work, width))
+        frame.require_unchanged(np.sum([part["witness"] for part in parts], axis=0))
+        return labelled(parts, pandas().RangeIndex(source.size) if index is None else index, 0)
     from leastwise.sources.cluster import lazy_frame
 
     reader = source.reader

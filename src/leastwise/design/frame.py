@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.encoder import Encoder, Mask
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, RowsUnavailableError
 from leastwise.formula import Formula, parse, point_at
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, MissingColumnError, Need, Source, Table, select
@@ -27,6 +27,7 @@ class ModelFrame:
     mask: Mask
     outcome: bool | Array = True  # As `Encoder` takes it.
     only: Callable[[Rows], Array] | None = None  # Picks some of the rows, such as a fold's.
+    products: Array | None = None  # The features' cross-products at the fit, if passes are to be checked against them.
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -34,15 +35,33 @@ class ModelFrame:
 
     def reduce(self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0) -> T:
         """Merge the summaries of all the rows. `extra_width` is how many more numbers a row is worked into."""
-        encode, only = self.encoder, self.only
+        encode, only, guarded = self.encoder, self.only, self.products is not None
 
         def work(block: Block) -> Any:
             rows = encode(block, precise)
+            sums = witness(rows) if guarded else None
             rows = rows if only is None else rows.take(np.flatnonzero(only(rows)))
-            return summarise(rows) if rows.size else None
+            return summarise(rows) if rows.size else None, sums
 
-        summary: T = self.source.reduce(work, self.width(precise) + extra_width)
+        summary: T
+        summary, sums = self.source.reduce(work, self.width(precise) + extra_width)
+        self.require_unchanged(sums)
         return summary
+
+    def require_unchanged(self, sums: Array) -> None:
+        """Compare a pass's `witness` with the fit's own sums. A change too small to show there moves no result."""
+        if self.products is not None:
+            norms, probes = (
+                np.sqrt(self.products.diagonal()),
+                [self.design.structure.one, self.design.structure.outcome],
+            )
+            if not (np.abs(sums - self.products[probes]) <= 1e-11 * norms[probes, None] * norms).all():
+                raise RowsUnavailableError("The data was changed after the fit. Fit again, or fit to a copy.")
+
+    def holding(self, block: Block) -> ModelFrame:
+        """A frame of these fitted rows alone, in memory."""
+        mask = Mask(self.mask.weights, self.mask.labels)
+        return ModelFrame(self.source.holding(block), self.design, mask, self.outcome)
 
     def width(self, precise: bool = False) -> int:
         return self.design.structure.width * (8 if precise else 1)
@@ -52,6 +71,13 @@ class ModelFrame:
         if all(name in self.source.levels for name in names):
             return self
         return replace(self, source=self.source.widened([Need(name, "labels") for name in names]))
+
+
+def witness(rows: Rows) -> Array:
+    """Each feature's weighted sum, alone and times the outcome."""
+    weights = rows.floats[-1] if rows.weights is None else rows.weights
+    with np.errstate(all="ignore"):
+        return np.array([rows.floats @ weights, rows.floats @ (weights * rows.outcome)])
 
 
 def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:

@@ -34,6 +34,12 @@ class Learned:
     notes: list[Note]
 
     @property
+    def guarded(self) -> ModelFrame:
+        """The frame for passes after the fit, by when the data's owner may have changed it."""
+        count = len(self.frame.design.structure.features)
+        return replace(self.frame, products=self.gram.raw[:count, :count])
+
+    @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         return dict(zip(self.frame.encoder.names, zip(self.census.low.tolist(), self.census.high.tolist())))
 

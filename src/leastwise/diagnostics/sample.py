@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.design.encoder import Mask
 from leastwise.design.frame import ModelFrame, row_hash
 from leastwise.design.rows import Rows
 from leastwise.diagnostics.influence import measure, pearson
@@ -88,7 +87,7 @@ class Sample:
     def joined(self, other: Sample) -> Sample:
         positions, first = np.unique(np.append(self.positions, other.positions), return_index=True)
         block = Block.stacked([self.rows.block, other.rows.block]).take(first)
-        return Sample(self.fit, replace(self.frame, source=self.frame.source.holding(block)), positions)
+        return Sample(self.fit, self.frame.holding(block), positions)
 
     def refitted(self, formula: str, firth: bool = True) -> Sample | None:
         """A model fitted to these rows alone, or None if it cannot be."""
@@ -154,7 +153,6 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
     drawn, extreme, run = frame.reduce(work, extra_width=2 * solution.rank + 8)
 
     def sample(found: _Lowest) -> Sample:
-        mask = Mask(frame.mask.weights, frame.mask.labels)
-        return Sample(fit, replace(frame, source=frame.source.holding(found.block), mask=mask), found.positions)
+        return Sample(fit, frame.holding(found.block), found.positions)
 
     return Examination(sample(drawn), sample(extreme), Neighbours(*run.sums[0].tolist()))

@@ -31,9 +31,7 @@ def fit_table(model: str, text: str, table: Table, options: Options, exclude: An
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         mask = replace(mask, excluded=source.positions_of(rows))
-    fitted = fit_source(model, formula, source, mask, options)
-    source.reader.returned = True
-    return fitted
+    return fit_source(model, formula, source, mask, options)
 
 
 def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
@@ -61,14 +59,14 @@ def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Opti
     if model == "logit":
         outcome, event = _binary_outcome(formula, source, options.event)
         learned = learn(source, formula, mask, outcome, centre_outcome=False)
-        return fit_logit(learned, replace(options, event=event)), learned.frame
+        return fit_logit(learned, replace(options, event=event)), learned.guarded
     learned = learn(source, formula, mask, eliminate=model != "bayes")
     fit = fit_ols(learned, options)
     if model == "bayes":
         names = fit.design.names
         priors = {names[coefficient_position(name, names)]: prior for name, prior in options.priors.items()}
         fit = fit_bayes(fit, learned.frame, replace(options, priors=priors))
-    return fit, learned.frame
+    return fit, learned.guarded
 
 
 def _binary_outcome(formula: Formula, source: Source, event: str | None) -> tuple[bool | Array, str]:

@@ -15,7 +15,7 @@ from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.parallel import cores, in_parallel, merge_all
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Borrowed, Header, Scan, Table, numbered_row
+from leastwise.sources.table import Batch, Header, Scan, Table, numbered_row
 
 PIECE_ROWS = 1 << 18
 _WORTH_A_THREAD = 1 << 17  # Cells.
@@ -24,6 +24,7 @@ _WORTH_A_COPY = 1 << 18
 
 class _MemoryTable(Table):
     size: int
+    borrowed = False  # Whether the owner can still change the arrays in place.
     declared = False  # Whether the order of a dictionary's values was chosen.
 
     @abstractmethod
@@ -38,9 +39,7 @@ class _MemoryTable(Table):
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         columns = {need: self.column(self.header.find(need.name), need) for need in needs}
         cells = self.size * max(len(needs), 4)
-        guarded = self.borrowed and not self.options.keep_rows  # Rows to predict are read only once.
-        watched = guarded and cells > _WORTH_A_COPY
-        if guarded and not watched:
+        if self.borrowed and cells <= _WORTH_A_COPY:  # A larger table is not copied, and later passes check it instead.
             columns = {
                 need: array.copy() if isinstance(array, np.ndarray) else array for need, array in columns.items()
             }
@@ -49,7 +48,7 @@ class _MemoryTable(Table):
             rows = slice(*bounds)
             arrays = {need: standardise(array[rows], need, self.declared) for need, array in columns.items()}
             batch = Batch(rows.stop - rows.start, arrays)
-            return Borrowed([batch]) if watched else [batch], batch.survey(self.options.missing)
+            return [batch], batch.survey(self.options.missing)
 
         threads = cores() if cells > _WORTH_A_THREAD else 1
         count = max(min(threads * -(-self.size // (threads * PIECE_ROWS)), cells // _WORTH_A_THREAD), 1)

@@ -15,13 +15,13 @@ from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.parallel import in_parallel, merge_all, run_here
 from leastwise.sources.settle import Decoder, Settler
 from leastwise.sources.store import Store
-from leastwise.sources.table import Borrowed, Piece, Scan, Table, numbered_row
+from leastwise.sources.table import Piece, Scan, Table, numbered_row
 
 T = TypeVar("T")
 
 BLOCK_CELLS = 1000 << 10  # Numbers in a block: within the cache, yet enough that threads seldom wait for the GIL.
 BLOCK_ROWS = (2048, 65_536)  # The least and the most.
-_PEEK_ROWS, _CHECKSUM_ROWS = 512, 25_000
+_PEEK_ROWS = 400
 
 
 def select(table: Table, needs: Iterable[Need], like: Mapping[str, Column] | None = None) -> Source:
@@ -53,18 +53,9 @@ class Source:
     def widened(self, needs: Iterable[Need]) -> Source:
         """The same rows with more columns."""
         source = select(self.table, [*self.scan.survey.columns, *needs])
-        if source.size != self.size or (self.table.borrowed and self._checksum(source) != self._checksum(self)):
+        if source.size != self.size:
             raise RowsUnavailableError("The data changed after the fit. Fit again on data that holds still.")
         return source
-
-    def _checksum(self, source: Source) -> int:
-        """Of this source's columns, as `source` has them."""
-        numbers, levels = list(self.numbers), list(self.levels)
-
-        def work(block: Block) -> int:
-            return _checksum([*(block.numbers[name] for name in numbers), *(block.codes[name] for name in levels)])
-
-        return source.reduce(work, 1) % 2**64
 
     def holding(self, block: Block, index: Any = None) -> Source:
         """A source of the same columns with only these rows, in memory and apart from the table."""
@@ -131,12 +122,6 @@ class Source:
             raise LeastwiseError(error.message.replace("@row", self.scan.place(error.position), 1)) from None
 
 
-def _checksum(arrays: Iterable[Array]) -> int:
-    """Modulo 2**64, it does not depend on how the rows are cut."""
-    bits = (values.view(f"u{min(values.itemsize, 8)}") for values in arrays)
-    return sum((2 * rank + 1) * int(np.add.reduce(values)) for rank, values in enumerate(bits))
-
-
 class _Detached(Table):
     def __init__(self, index: Any) -> None:
         self.index = index
@@ -148,13 +133,12 @@ class _Detached(Table):
         self.header_for([])
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Reader:
     """The part of a source that travels to a cluster's workers."""
 
     decoders: dict[Need, Decoder]
     starts: list[int]
-    returned: bool = False  # Whether the caller has had a chance to change the data since the first pass.
 
     def batches(self, number: int, piece: Piece) -> Iterator[Block]:
         start = self.starts[number]
@@ -180,15 +164,6 @@ class _Reader:
 
     def blocks(self, number: int, piece: Piece, width: int) -> Iterator[Block]:
         most = min(max(BLOCK_CELLS // width, BLOCK_ROWS[0]), BLOCK_ROWS[1])
-        checksum, borrowed = 0, isinstance(piece, Borrowed) and (self.returned or piece.checksum is None)
         for whole in self.batches(number, piece):
             size = -(-whole.size // -(-whole.size // most))
-            for start in range(0, whole.size, size):
-                if borrowed and start % (reach := size * -(-_CHECKSUM_ROWS // size)) == 0:
-                    # Summing first also draws the rows into the cache for the work that follows.
-                    checksum += _checksum(whole[start : start + reach].numbers.values())
-                yield whole if size == whole.size else whole[start : start + size]
-        if borrowed and isinstance(piece, Borrowed):
-            if piece.checksum not in (None, checksum % 2**64):
-                raise RowsUnavailableError("The data was changed in place after the fit. Fit again, or fit to a copy.")
-            piece.checksum = checksum % 2**64
+            yield from [whole] if size == whole.size else (whole[at : at + size] for at in range(0, whole.size, size))

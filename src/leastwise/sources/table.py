@@ -42,12 +42,6 @@ class Piece(Protocol):
     def __iter__(self) -> Iterator[Batch]: ...
 
 
-class Borrowed(list[Any]):
-    """A piece in memory whose arrays belong to someone else, with a checksum to notice if they change."""
-
-    checksum: int | None = None
-
-
 @dataclass
 class Scan:
     pieces: list[Any]
@@ -74,7 +68,6 @@ class MissingColumnError(LeastwiseError):
 class Table(ABC):
     options: ReadOptions
     index: Any = None  # The rows' own labels, as a pandas index. Otherwise rows go by position, from 0.
-    borrowed = False  # Whether the owner can still change its arrays in place.
     may_have_totals = False  # Then a scan adds up its columns while they are at hand.
     paths: Sequence[Path] = ()  # The files that it reads.
 
