@@ -3,7 +3,6 @@
 A call returns a number or an array to compare. Peers get the data in the form that suits them best.
 """
 
-import importlib
 import json
 import pickle
 import shutil
@@ -13,8 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import polars_ds as pds
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from glum import GeneralizedLinearRegressor
 from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from statsmodels.stats import diagnostic, outliers_influence
@@ -24,18 +26,6 @@ from timing import Timed, process
 import leastwise as lw
 import leastwise.sklearn
 
-
-class Late:
-    """A module that is imported in the case's own process. Imported before a fork, Polars is four times as slow."""
-
-    def __init__(self, name):
-        self.name = name
-
-    def __getattr__(self, member):
-        return getattr(importlib.import_module(self.name), member)
-
-
-pl, pds, glum = Late("polars"), Late("polars_ds"), Late("glum")
 CASES = {}
 
 
@@ -100,6 +90,8 @@ def from_pandas(rows, folder, count=10):
     frame, text = numbers(rows, count), formula(count)
     polars = pl.from_pandas(frame)
     calls = {"ours": lambda: first(lw.ols(text, frame)), "polars-ds": lambda: report(polars, names(count))}
+    if rows > 100_000:
+        calls["polars-ds from the pandas frame"] = lambda: report(pl.from_pandas(frame), names(count))
     return calls | ({"statsmodels": lambda: first(smf.ols(text, frame).fit())} if rows * count < 2e6 else {})
 
 
@@ -153,11 +145,11 @@ def factors(dtype, folder):
     frame = with_factors(numbers(2_000_000, 5), g=50, h=12).astype({"g": dtype, "h": dtype})
     text = formula(5, extra=" + I(x1 ** 2) + g + h + x2:h")
 
-    def peer():
-        model = glum.GeneralizedLinearRegressor(family="normal", alpha=0, drop_first=True, formula=text).fit(frame)
+    def glum():
+        model = GeneralizedLinearRegressor(family="normal", alpha=0, drop_first=True, formula=text).fit(frame)
         return model.coef_[list(model.feature_names_).index("x0")]
 
-    return {"ours": lambda: first(lw.ols(text, frame))[0], "glum (no errors)": peer}
+    return {"ours": lambda: first(lw.ols(text, frame))[0], "glum (no errors)": glum}
 
 
 @case("ols, 5% missing in each column, 5M rows", 5_000_000, shape="missing")
@@ -225,7 +217,7 @@ def logit(rows, folder):
         "scikit-learn (no errors)": lambda: (
             linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y).coef_[0, 0]
         ),
-        "glum (no errors)": lambda: glum.GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y).coef_[0],
+        "glum (no errors)": lambda: GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y).coef_[0],
     }
 
 

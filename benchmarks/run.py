@@ -71,5 +71,6 @@ if __name__ == "__main__":
     compileall.compile_dir(Path(leastwise.__file__).parent, quiet=1)  # As an installer does.
     titles = [title for title in CASES if not sys.argv[1:] or any(word in title for word in sys.argv[1:])]
     for title in titles:
-        with multiprocessing.get_context("fork").Pool(1) as pool:
+        # Forking saves the imports, but Polars is four times as slow in a forked process.
+        with multiprocessing.get_context("spawn" if title.startswith(("ols", "correlate")) else "fork").Pool(1) as pool:
             print(pool.apply(measure, [title]), flush=True)

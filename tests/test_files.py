@@ -11,13 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from conftest import ROOT
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import close, notes, refused
 
 import leastwise as lw
+from leastwise.sources.arrays import TYPED
 from leastwise.sources.dates import read_dates
-from leastwise.sources.numerals import read_numbers
+from leastwise.sources.evidence import looks
+from leastwise.sources.numerals import MISSING_NUMBERS, read_numbers
 
 TABLE = pd.read_csv(ROOT / "examples/penguins.csv").dropna().iloc[::3].reset_index(drop=True)
 TABLE = TABLE[["species", "bill_length_mm", "body_mass_g", "island"]].astype({"body_mass_g": int})
@@ -283,6 +285,19 @@ def test_written_numbers_read_back(value, marks, frame):
 def test_written_dates_read_back(moment, spelling):
     want = (moment.replace(microsecond=0) - datetime.datetime(1970, 1, 1)).total_seconds() / 86_400
     assert read_dates(pa.array([moment.strftime(spelling)]), True)[0] == want
+
+
+@given(
+    st.one_of(
+        st.text(max_size=8), st.sampled_from(["Mar 2024", "kr 5", "NT$4", "N/A", "None", "Sat 1/2/2024", "Err:502"])
+    )
+)
+def test_a_plain_word_is_a_word_by_the_full_rules_too(cell):
+    assume(not cell.startswith(TYPED) and cell == cell.strip())
+    quick, full = (
+        {look for look, found in looks(pa.array([cell]), missing) if found[0]} for missing in (None, MISSING_NUMBERS)
+    )
+    assert quick == full
 
 
 CELLS = st.one_of(

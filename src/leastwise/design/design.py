@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, product
 from math import comb, prod
 
@@ -66,14 +66,7 @@ class Design:
 
     @cached_property
     def _listing(self) -> tuple[list[Coefficient], int, bool]:
-        columns, place, full = list[Coefficient](), 0, False
-        for part in self.structure.parts:
-            if self.eliminated not in part.full:
-                columns += coefficients_of(part, self.structure, self.factors)
-            else:
-                place, full = len(columns), part.full[self.eliminated]
-                columns += [Coefficient("", part.term, self.structure.one, (), frozenset())] * full
-        return columns, place, full
+        return _list_columns(self.structure, self.factors, self.eliminated)
 
     @property
     def columns(self) -> list[Coefficient]:
@@ -212,11 +205,25 @@ class Design:
                     visit(other)
             order[at] = None
 
-        if not np.tril(needs, -1).any():
+        if (np.subtract(*needs.nonzero()) <= 0).all():
             return np.arange(len(needs))
         for at in range(len(needs)):
             visit(at)
         return np.array(list(order))
+
+
+@lru_cache(maxsize=4)  # A model is often fitted many times over, as in a simulation.
+def _list_columns(
+    structure: Structure, factors: tuple[Factor, ...], eliminated: int | None
+) -> tuple[list[Coefficient], int, bool]:
+    columns, place, full = list[Coefficient](), 0, False
+    for part in structure.parts:
+        if eliminated not in part.full:
+            columns += coefficients_of(part, structure, factors)
+        else:
+            place, full = len(columns), part.full[eliminated]
+            columns += [Coefficient("", part.term, structure.one, (), frozenset())] * full
+    return columns, place, full
 
 
 def _lower_orders(monomial: Monomial, shifts: Sequence[float]) -> Iterator[tuple[Monomial, float]]:

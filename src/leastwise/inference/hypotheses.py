@@ -94,7 +94,7 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if fit.model != "logit":
         deviance = projection(tested(smaller, rows)) + (0 if levels else max(rss - fit.measures["ssr"], 0))
     elif classical:
-        optimum, _ = refit(newton_for(fit, frame()), fit.gram, solution, lambda _: rows, levels)
+        optimum = refit(newton_for(fit, frame()), fit.gram, solution, lambda _: rows, levels)
         deviance = max(optimum.objective - fit.measures["objective"], 0)
     else:
         deviance = math.nan

@@ -130,13 +130,13 @@ def _maximise(newton: Newton, linear: Solved, gram: Gram, null_deviance: float) 
 
 def refit(
     newton: Newton, gram: Gram, start: Solution, hypotheses: Callable[[Solution], Array], levels: bool = True
-) -> tuple[Optimum, int]:
-    """The best model that meets some testable hypotheses, with or without the eliminated factor; and its rank."""
+) -> Optimum:
+    """The best model that meets some testable hypotheses, with or without the eliminated factor."""
     if not levels:
         start = without_levels(gram, start)[0].point(0.0, None)
     rows = hypotheses(start)
     origin = start.point(0.0, np.zeros(1))
-    return newton.within(lambda solution: tested(solution, rows)).maximise(origin), start.total_rank - len(rows)
+    return newton.within(lambda solution: tested(solution, rows)).maximise(origin)
 
 
 def newton_for(fit: Fit, frame: ModelFrame) -> Newton:

@@ -127,7 +127,7 @@ def _solve_accurately(frame: ModelFrame, gram: Gram, nobs: int) -> tuple[Solved,
     if SUM_ROUNDING * solved.cancelled < tolerance * solved.rss:
         table = solution.uncentred[: len(solution.kept)]
         se = np.sqrt(np.square(table[:, solution.directions]).sum(axis=1) * solved.rss / nobs)
-        yardstick = np.maximum(np.abs(table[:, 0]), se / 20 if small else se)
+        yardstick = np.maximum(np.abs(table[:, 0]), se)
         if (solved.coefficient_errors(nobs) <= tolerance * yardstick).all():
             return solved, gram
     if not small and solved.rss > 1e-9 * solved.cancelled:

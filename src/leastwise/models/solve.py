@@ -22,7 +22,6 @@ class Solved:
     solution: Solution
     matrix: Array  # Working columns, the constant and the outcome, with the eliminated factor taken out.
     norms: Array  # Of the same, as far as rounding in `matrix` goes: before the factor was taken out.
-    coordinates: Array  # The outcome's, along the directions.
     rss: Real
     exact: bool  # Whether the residuals are no more than the rounding of the data.
     spans_constant: bool
@@ -87,7 +86,6 @@ def solve(gram: Gram, design: Design) -> Solved | None:
         Solution(design, columns, kept, by_level, variance),
         rounded(matrix),
         norms,
-        rounded(found.coordinates)[:, 1],
         found.remainders[1],
         exact=bool(remainders[1] <= limits[-1]),
         spans_constant=design.structure.has_constant or bool(remainders[0] <= limits[-2]),

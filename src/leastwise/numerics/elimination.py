@@ -17,7 +17,6 @@ class Elimination:
     kept: Array  # Whether each pivot column adds a direction to those before it.
     root: Real  # Columns by directions: the combinations of the columns that are orthonormal.
     leftovers: Real  # For each column not kept, then each target: itself less its fit on the kept columns.
-    coordinates: Real  # Directions by targets: each target's projection.
     remainders: Real  # Each target's squared distance from the kept columns.
 
 
@@ -36,7 +35,7 @@ def eliminate_fast(matrix: Array, pivots: int) -> Elimination | None:
     leftovers = np.zeros((len(matrix), len(others)))
     leftovers[:, pivots - len(used) :] = -root @ coordinates
     leftovers[others, np.arange(len(others))] = 1
-    return Elimination(kept, root, leftovers, coordinates, matrix.diagonal()[pivots:] - (coordinates**2).sum(axis=0))
+    return Elimination(kept, root, leftovers, matrix.diagonal()[pivots:] - (coordinates**2).sum(axis=0))
 
 
 def eliminate_precise(matrix: DD, pivots: int, noise: Array) -> Elimination:
@@ -63,10 +62,10 @@ def eliminate_precise(matrix: DD, pivots: int, noise: Array) -> Elimination:
             work[live, stop:] -= work[live, panel] @ (work[stop:size, panel] / work[panel, panel]).T
     used, targets = np.flatnonzero(kept), np.arange(pivots, size)
     others = np.append(np.flatnonzero(~kept), targets)
-    unit = work[pivots:, used] / sqrt(work[used, used]) * np.vstack([1 / scale[pivots:], scale])
+    root = work[size:, used] / sqrt(work[used, used]) * scale
     leftovers = work[size:, others] * (scale / scale[others].T)
     remainders = work[targets, targets] * scale[pivots:, 0] ** -2
-    return Elimination(kept, unit[len(targets) :], leftovers, unit[: len(targets)].T, remainders)
+    return Elimination(kept, root, leftovers, remainders)
 
 
 def row_triangle(rows: Array) -> Array:
@@ -77,7 +76,7 @@ def row_triangle(rows: Array) -> Array:
 def _invert_lower(lower: Array) -> Array:
     """By halves, which spares a general inverse's work on the zeros and SciPy's import."""
     if len(lower) <= 64:
-        return np.tril(np.linalg.inv(lower))
+        return np.linalg.inv(lower.T).T  # An upper triangle needs no row swaps, so its zeros stay exact.
     half = len(lower) // 2
     inverse = np.zeros_like(lower)
     inverse[:half, :half], inverse[half:, half:] = (

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError, quoted
@@ -51,5 +52,9 @@ def replacing(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iter
 
 def inert(texts: Any) -> Any:
     """Arrow strings, with an apostrophe before any that a spreadsheet would run as a formula."""
+    with suppress(pa.ArrowInvalid):  # A column of plain numbers is safe, and far quicker to tell so.
+        for part in (texts[:20], texts):
+            part.cast(pa.float64())
+        return texts
     risky = pc.and_not(pc.match_substring_regex(texts, _RUNS), pc.match_substring_regex(texts, _NUMBER))
     return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts) if pc.any(risky).as_py() else texts

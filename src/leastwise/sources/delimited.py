@@ -6,6 +6,7 @@ import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import chardet
 import clevercsv
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from leastwise.errors import LeastwiseError, Note, RowError, quoted
@@ -186,7 +188,7 @@ class _Parser:
     named: int  # Columns in the header. A delimiter at the end of each row makes the width one more.
     positions: dict[Need, int]
     plain: frozenset[int]  # Columns that Arrow can parse as numbers, going by the first rows.
-    mark: str
+    mark: str | None  # None if no decimal mark may be assumed.
     nulls: list[str]
 
     @staticmethod
@@ -207,7 +209,7 @@ class _Parser:
         named = max((at + 1 for at, name in enumerate(names) if name), default=1)
         widths = {len(row) for row in sample[:3]} if all(not any(row[len(names) :]) for row in sample[:3]) else set()
         width = widths.pop() if len(widths) == 1 and len(sample) > 1 and min(widths) >= named else len(names)
-        return _Parser(dialect, width, len(names), positions, frozenset(plain), mark or ".", nulls)
+        return _Parser(dialect, width, len(names), positions, frozenset(plain), mark, nulls)
 
     def is_row(self, text: bytes, cells: list[str]) -> bool:
         """A blank line is skipped, except in a table of one column, where it is an empty cell."""
@@ -226,10 +228,15 @@ class _Parser:
             spare = [table[str(at)].chunk(0).dictionary for at in range(self.named, self.width) if table.num_rows]
             if any(text.strip() for texts in spare for text in texts.to_pylist()):
                 break
-            return Batch(
-                table.num_rows, {need: standardise(table[str(at)], need) for need, at in self.positions.items()}
-            )
+            return Batch(table.num_rows, {need: self._raw(table[str(at)], need) for need, at in self.positions.items()})
         raise self._fault(chunk)
+
+    def _raw(self, cells: Any, need: Need) -> Any:
+        """A column that is also wanted as its untouched cells arrives as text, and is usually plain numbers."""
+        if need.role == "number" and cells.type == pa.string() and self.mark == ".":
+            with suppress(pa.ArrowInvalid):
+                cells = pc.if_else(pc.is_in(cells, pa.array(self.nulls)), None, cells).cast(pa.float64())
+        return standardise(cells, need)
 
     def _read(self, data: bytes | memoryview, numbers: frozenset[int]) -> Any:
         cells = {at for need, at in self.positions.items() if need.role == "cells"}
@@ -250,7 +257,7 @@ class _Parser:
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=types, null_values=self.nulls, decimal_point=self.mark, include_columns=list(types)
+                column_types=types, null_values=self.nulls, decimal_point=self.mark or ".", include_columns=list(types)
             ),
         )
 

@@ -18,7 +18,12 @@ from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, read
 from leastwise.sources.numerals import CURRENCY, is_missing, is_number, matches
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
-_PLAIN_WORD = re.compile(r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d]+").fullmatch
+_FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.
+# Letters alone that are no gap, or a start that no number, date or error has.
+_PLAIN_WORD = re.compile(
+    r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d]+$|(?!\w{0,2}[$/]|na|n[ou]|inf|err|usd|eur|gbp|chf|kr|zł|kč|"
+    r"jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|dec|mon|tue|wed|thu|fri|sat|sun)[^\W\d]"
+).match
 
 
 class Sighting(NamedTuple):
@@ -98,7 +103,7 @@ def _examine_typed(array: Array) -> Evidence:
     if not len(array) or (array[0] != array[0] and (array != array).all()):
         return Evidence()
     kind, sighting = array.dtype.kind, Sighting(len(array), 0, "")
-    rounding = max(float(np.finfo(array.dtype).eps), FLOAT_ROUNDING) if kind == "f" else INTEGER_ROUNDING
+    rounding = _FLOAT_ROUNDINGS.get(array.itemsize, FLOAT_ROUNDING) if kind == "f" else INTEGER_ROUNDING
     return Evidence({"date" if kind == "M" else "number": sighting, "typed": sighting}, rounding=rounding)
 
 

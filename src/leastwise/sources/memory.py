@@ -133,8 +133,8 @@ class DictTable(_MemoryTable):
 
 def from_pandas(series: Any, need: Need) -> Any:
     """A NumPy or Arrow array of a pandas column, shared with it where possible."""
-    kind = type(series.dtype).__name__
-    if isinstance(series.dtype, np.dtype) or kind == "SparseDtype":
+    kind = type(dtype := series.dtype).__name__
+    if isinstance(dtype, np.dtype) or kind == "SparseDtype":
         return np.asarray(series.values)
     if kind == "PeriodDtype":
         return series.dt.to_timestamp().to_numpy()
