@@ -140,7 +140,7 @@ def from_numpy(rows, folder, order):
 
 
 @case("ols, text factors of 50 and 12 levels, a square and an interaction, 2M rows", "str")
-@case("the same with object-dtype text", object)
+@case("ols, the factors of the next row as object-dtype text", object)
 def factors(dtype, folder):
     frame = with_factors(numbers(2_000_000, 5), g=50, h=12).astype({"g": dtype, "h": dtype})
     text = formula(5, extra=" + I(x1 ** 2) + g + h + x2:h")
