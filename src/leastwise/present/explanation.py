@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.errors import listed, printable
+from leastwise.errors import counted, listed, printable
 from leastwise.formula import term_label
 from leastwise.inference.adjustment import Split, leading_split
 from leastwise.inference.effects import average, numeric_predictors
@@ -42,7 +42,9 @@ def relations(narrator: Narrator, most: int) -> list[str]:
     names = fit.design.formula.predictors
     chosen = set(list(unique_shares(fit.least_squares or fit))[:most] if len(names) > most else names)
     sentences = [sentence for name in names if name in chosen for sentence in narrator.sentences(name)]
-    return sentences + [f"The other {len(names) - most:,} predictors each explain less."] * (len(names) > most)
+    return sentences + [f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less."] * (
+        len(names) > most
+    )
 
 
 def explain(narrator: Narrator, standardized: bool = False) -> Explanation:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
 from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, read_dates
-from leastwise.sources.numerals import CURRENCY, is_missing, is_number, matches
+from leastwise.sources.numerals import CURRENCY, MEASURE, is_missing, is_number, matches
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
 _FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.
@@ -41,7 +41,8 @@ class Evidence:
     number, date, word: what a cell that is not missing can be read as. typed: it was not text at all.
     point, comma: a number that needs that decimal mark. vague point, vague comma: such as 1.234 or 1,234.
     day first, month first, vague date: likewise for dates.
-    short year, vague century, vague order: dates whose year has two digits. error: a spreadsheet's, among words.
+    short year, vague century, vague order: dates whose year has two digits.
+    error, measure: among the words, a spreadsheet's error and a number with its unit.
     percent, above one, currency X, not boolean: for columns that mix their notations.
     """
 
@@ -128,6 +129,7 @@ def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> 
             yield "vague order", (day | month) & matches(texts, VAGUE_ORDER)
             rest &= ~(day | month)
     yield "word", rest
+    yield "measure", rest & matches(texts, MEASURE)
     yield "error", rest & matches(texts, r"^#[A-Z/0]+[!?]$|^Err:\d+$")
     if booleans:
         yield "not boolean", rest & ~matches(texts, "(?i)^(?:true|false)$")

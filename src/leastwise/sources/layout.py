@@ -17,7 +17,7 @@ _GAPS = {word.lower() for word in MISSING_NUMBERS}
 _FIGURE = re.compile(
     r"[^\w\s]{0,2}\s*(?:[A-Z]{0,2}\$|USD|EUR|GBP|CHF|kr)?\s*\d[\d\s.,'’:/eETZ+-]*(?:\W{0,2}|[A-Z]{3}|kr|zł|Kč)"
 )
-_REMARK = re.compile(r"(?i)[#*†‡©]|\(?(?:source|note|quelle)s?(?: \d+)?[:.]|(?:exported|generated|printed)\b")
+_REMARK = re.compile(r"(?i)[#*†‡©]|```|\(?(?:source|note|quelle)s?(?: \d+)?[:.]|(?:exported|generated|printed)\b")
 _UNIT = re.compile(r"[(\[].{1,30}[)\]]|(?![<>~≈≤≥#?])(?:1/)?[^\d\s]\S{0,14}(?: \S{1,12}){0,2}")
 _KNOWN_UNIT = re.compile(
     r"(?i)[(\[].+[)\]]|.*[%‰°$€£¥²³µμ].*|\w+ ?/ ?\w\w.*|\w\w+/\w+|[kmcdnuMG]?(?:m|g|s|l|w|wh|j|pa|hz|v|mol|cal|b)[23]?|"

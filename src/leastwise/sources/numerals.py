@@ -34,6 +34,8 @@ def _pattern(mark: str) -> str:
     return rf"^(?:{signed}|{in_accounts}|{TYPED}?{_SIGN}?(?i:inf|infinity)|{TYPED}[-+.0-9eE]+)$"
 
 
+# A number with its unit, such as 39.1 mm or 5kg.
+MEASURE = rf"^{_SIGN}?\d[\d.,]*(?:{_GAP}[\pL°][\pL²³/.]*|(?i:[kcm]?m|[km]?g|m?l|lbs?|ft|°[cf]?)|\p{{Han}}{{1,2}})$"
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
 
 

@@ -71,6 +71,11 @@ class Settler:
         """`like` is the column as a model was fitted to it: the same type is required, and its formats are assumed."""
         found = self.evidence[need]
         missing = like.missing if like and self.options.missing is None else self.options.missing
+        if need.role != "labels" and 2 * found.cells("measure") > found.cells("word") + found.cells("number"):
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds numbers with their unit, such as {self._example(found, 'measure')}. "
+                f"Remove the units for a slope, or write C({need.name}) in the formula if the values are categories."
+            )
         if need.role == "labels" or (need.role == "auto" and self.holds_levels(found, missing)):
             return self._levels(need, found, missing)
         kind = like.kind if like else "date" if found.cells("date") > found.cells("number") else "number"

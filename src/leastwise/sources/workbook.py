@@ -60,7 +60,7 @@ class WorkbookTable(Table):
             book = CalamineWorkbook.from_filelike(stream)
             candidates = []
             for name in self._sheet_names(book):
-                sheet = book.get_sheet_by_name(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 head = [_texts(row) for row in sheet.to_python(False, HEAD_ROWS + 30, preserve_errors=True)]
                 if any(map(any, head)):
                     where = f"sheet {quoted(name)} of {self.file.name}"
