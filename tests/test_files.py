@@ -252,7 +252,9 @@ def test_workbooks(suffix, tmp_path):
     rows[50][1] = str(rows[50][1])
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"About": ["Penguins"]}).to_excel(book, sheet_name="Notes", index=False)
-        pd.DataFrame(rows).to_excel(book, sheet_name="Birds", index=False, header=False)
+        pd.DataFrame([row + [None] * (4 - len(row)) for row in rows]).to_excel(
+            book, sheet_name="Birds", index=False, header=False
+        )
     close(lw.ols(FORMULA, path).params, WANT.params, 11)
     with pd.ExcelWriter(path) as book:
         TABLE.to_excel(book, sheet_name="Old", index=False)

@@ -115,27 +115,26 @@ def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[str]:
 
 
 def _settling_formula(residuals: Residuals, suspect: Suspect) -> str | None:
-    """Refit the sample until the check passes, taking the best remedy in each round."""
-    sample, refits = residuals.sample, 0
-    formula, needed, fallback = sample.fit.design.formula, _rank(suspect) + 1, None
+    """The smallest formula whose refit gets a better verdict. If a remedy uncovers another fault, mend that too."""
+    sample, needed, refits = residuals.sample, _rank(suspect) + 1, 0
+    formula, aliased = sample.fit.design.formula, (~sample.fit.solution.kept).sum()
     while refits < _MAX_REFITS:
-        tried = []
+        settled, uncovered = list[tuple[int, int, str]](), list[tuple[Formula, Suspect]]()
         for text in _remedies(sample.fit, formula, suspect):
             refits += 1
-            if (other := sample.refitted(text)) and (~other.fit.solution.kept).sum() <= (
-                ~sample.fit.solution.kept
-            ).sum():
-                left = worst_suspect(Residuals(other, residuals.clusters))
-                if left is None or _rank(left) == 2:
-                    return text
-                fallback = fallback or (text if _rank(left) >= needed else None)
-                tried.append((left.texts == suspect.texts, refits, other.fit.design.formula, left))
-        if fallback or not tried:
-            break
-        same, _, formula, suspect = min(tried, key=lambda trial: trial[:2])
-        if same:
-            break
-    return fallback
+            if not (other := sample.refitted(text)) or (~other.fit.solution.kept).sum() > aliased:
+                continue
+            if settled and other.fit.solution.rank > min(settled)[0]:
+                break
+            left = worst_suspect(Residuals(other, residuals.clusters))
+            if left is None or _rank(left) >= needed:
+                settled.append((other.fit.solution.rank, -_rank(left), text))
+            elif left.texts != suspect.texts:
+                uncovered.append((other.fit.design.formula, left))
+        if settled or not uncovered:
+            return min(settled)[2] if settled else None
+        formula, suspect = uncovered[0]
+    return None
 
 
 def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:

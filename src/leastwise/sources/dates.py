@@ -68,7 +68,12 @@ def _days(parts: Any, dayfirst: bool) -> Array:
     year = np.where(matches(parts.field("year"), "^..$"), year + np.where(year < 69, 2000, 1900), year)
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
     first_day = days_since_1970(months)
-    valid = (month >= 1) & (month <= 12) & (day >= 1) & (first_day + day <= days_since_1970(months + 1))
+    valid = (
+        (month >= 1)
+        & (month <= 12)
+        & (day >= 1)
+        & (first_day + day <= days_since_1970(months + np.timedelta64(1, "M")))
+    )
     valid &= (hour <= 24) & (minute < 60) & (second < 61)
     half = parts.field("half")
     hour = np.where(matches(half, "m"), hour % 12 + 12 * matches(half, "p"), hour)
