@@ -75,7 +75,7 @@ class ModelFrame:
 
 def witness(rows: Rows) -> Array:
     """Each feature's weighted sum, alone and times the outcome."""
-    weights = rows.floats[-1] if rows.weights is None else rows.weights
+    weights = rows.row_weights
     with np.errstate(all="ignore"):
         return np.array([rows.floats @ weights, rows.floats @ (weights * rows.outcome)])
 

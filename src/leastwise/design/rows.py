@@ -42,6 +42,11 @@ class Rows:
         return np.asarray(self.floats[self.design.structure.outcome])
 
     @property
+    def row_weights(self) -> Array:
+        """`weights`, or ones if there are none."""
+        return self.floats[-1] if self.weights is None else self.weights
+
+    @property
     def floats(self) -> Array:
         return np.asarray(self.features.hi if isinstance(self.features, DD) else self.features)
 

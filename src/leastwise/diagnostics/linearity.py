@@ -194,7 +194,7 @@ def calibration(residuals: Residuals, shape: Finding) -> Finding:
     shapes = [[eta**0, eta * eta], [np.tanh(3 * eta)], *[curves(eta, 1, flexible=True)] * (residuals.df > 100)]
     tests = [residuals.pattern(np.array(columns)) for columns in shapes]
     found = min(filter(None, tests), key=lambda pattern: pattern.p, default=None)
-    weights = np.ones(residuals.size) if sample.rows.weights is None else sample.rows.weights
+    weights = sample.rows.row_weights
     predicted, observed, _ = calibration_bins(sample.seen.mean, sample.rows.outcome, weights)
     worst = int(np.abs(observed - predicted).argmax())
     if found is None or (p := found.p * len(tests)) >= SOME or found.size < _VISIBLE:

@@ -133,7 +133,7 @@ def _measures(fit: Fit, frame: ModelFrame, scale: str) -> tuple[dict[str, Any], 
     transform = outcome._replace(operands=(Expression("column"),))
 
     def work(rows: Rows) -> tuple[Any, ...]:
-        y, weights = rows.outcome + centre, rows.floats[-1] if rows.weights is None else rows.weights
+        y, weights = rows.outcome + centre, rows.row_weights
         jacobian, in_sample = 0.0, None
         if undone:
             y = scorer.family.respond(y)[0]

@@ -205,7 +205,7 @@ class Scorer:
         self.binary, self.exact = fit.model == "logit", fit.nobs <= _EXACT_AUC_ROWS
 
     def __call__(self, rows: Rows, eta: Array) -> tuple[Array, Any]:
-        y, weights = rows.outcome, rows.floats[-1] if rows.weights is None else rows.weights
+        y, weights = rows.outcome, rows.row_weights
         if np.isnan(eta.sum()):
             y, weights, eta = (values[~np.isnan(eta)] for values in (y, weights, eta))
         if self.binary:

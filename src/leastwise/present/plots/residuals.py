@@ -9,6 +9,7 @@ from leastwise.diagnostics.influence import pearson
 from leastwise.diagnostics.linearity import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
+from leastwise.models.fit import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, Subject, label, literal, points
 
@@ -28,7 +29,7 @@ def _fitted_label(subject: Subject) -> str:
 
 def _standardised(sample: Sample) -> Array:
     with np.errstate(all="ignore"):
-        room = np.where(sample.seen.leverage < 1 - 1e-8, 1 - sample.seen.leverage, np.nan)
+        room = np.where(sample.seen.leverage < FULL_LEVERAGE, 1 - sample.seen.leverage, np.nan)
         return np.asarray(pearson(sample.seen) / np.sqrt(sample.fit.dispersion * room))
 
 
@@ -118,7 +119,7 @@ def leverage(panel: Any, subject: Subject) -> None:
 
 def reliability(panel: Any, subject: Subject) -> None:
     sample = subject.checked().examination.sample
-    weights = sample.rows.floats[-1] if sample.rows.weights is None else sample.rows.weights
+    weights = sample.rows.row_weights
     predicted, observed, counts = calibration_bins(sample.seen.mean, sample.rows.outcome, weights)
     z = 1.96  # Wilson's interval.
     middle = (observed * counts + z * z / 2) / (counts + z * z)
