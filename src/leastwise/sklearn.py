@@ -12,6 +12,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, log_expit
 
+from leastwise.design.masking import Mask
+from leastwise.models.precision import solve_reliably
+
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.multiclass import check_classification_targets
@@ -21,13 +24,11 @@ except ImportError as error:
 
 from leastwise.api.calls import fit_model
 from leastwise.api.result import Result
-from leastwise.design.encoder import Mask
 from leastwise.design.learn import learn
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, SeparationError, warn
 from leastwise.formula import parse, spell
 from leastwise.models.fit import Options
 from leastwise.models.fitting import needs_of
-from leastwise.models.ols import solve_reliably
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import open_table, select
 

@@ -14,13 +14,14 @@ from leastwise.api import labelled, saving
 from leastwise.api.models import RESULTS, BayesianResult, LinearResult, LogisticResult
 from leastwise.api.reproduction import command_for
 from leastwise.api.result import Result
-from leastwise.errors import LeastwiseError, announce, quoted, require_choice
+from leastwise.errors import LeastwiseError, announce, require_choice
 from leastwise.inference import comparison, correlation
 from leastwise.models.fit import Options
 from leastwise.models.fitting import fit_table
 from leastwise.present.side_by_side import ModelTable
 from leastwise.present.text import Naming
 from leastwise.sources import DataFile, ReadOptions, open_table
+from leastwise.wording import quoted
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -15,7 +15,7 @@ from leastwise.inference.adjustment import split_change
 from leastwise.inference.hypotheses import WaldTest, anova, stated, wald_test
 from leastwise.inference.profile import profile_intervals
 from leastwise.inference.validation import LinearValidation, LogisticValidation, cross_validate
-from leastwise.models.bayes import Posterior
+from leastwise.models.posterior import Posterior
 from leastwise.present.steps import steps
 from leastwise.present.text import Shown
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from leastwise.api import saving
 from leastwise.api.labelled import joined, pandas, per_row, table, text_index
-from leastwise.design.frame import ModelFrame, frame_for_new
+from leastwise.design.frame import ModelFrame
+from leastwise.design.needs import frame_for_new
 from leastwise.diagnostics.checks import Checked, check
 from leastwise.diagnostics.collinearity import inflation_by_term
 from leastwise.diagnostics.findings import Findings
@@ -23,7 +24,8 @@ from leastwise.inference import effects
 from leastwise.inference.predictions import Predictor, Trouble, largest_leverage
 from leastwise.inference.scales import quantity, response
 from leastwise.models.covariance import Columns, require_alpha
-from leastwise.models.fit import Fit, observe
+from leastwise.models.fit import Fit
+from leastwise.models.observed import observe
 from leastwise.present.explanation import explain
 from leastwise.present.output import replacing
 from leastwise.present.relations import Narrator
@@ -260,7 +262,7 @@ class Result:
         """Each term's generalised variance inflation, not rooted."""
         if () not in self._fit.design.terms:
             warn("The model has no intercept, so these are measured around zero and can be large for that alone.")
-        found = inflation_by_term(self._fit.least_squares or self._fit)
+        found = inflation_by_term(self._fit.data_alone)
         return pandas().Series(list(found.values()), index=list(map(term_label, found)), dtype=float)
 
     def check(self) -> Findings:

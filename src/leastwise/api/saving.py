@@ -15,9 +15,9 @@ from leastwise.design.moments import Gram
 from leastwise.design.structure import structure_of
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import parse
-from leastwise.models.bayes import Posterior
 from leastwise.models.covariance import Covariance
 from leastwise.models.fit import Fit, Options
+from leastwise.models.posterior import Posterior
 from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import DD
 from leastwise.numerics.sums import sparse

@@ -8,7 +8,8 @@ import warnings
 from typing import Any
 
 from leastwise.cli.commands import app
-from leastwise.errors import LeastwiseError, LeastwiseWarning, printable
+from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.wording import printable
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

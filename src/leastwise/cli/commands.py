@@ -14,7 +14,7 @@ from leastwise.api.calls import fit_model, load
 from leastwise.api.models import LinearResult
 from leastwise.api.result import Result
 from leastwise.cli.options import Alpha, Data, Json, assignments, modelling, reader, with_flags
-from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce, printable, quoted
+from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce
 from leastwise.inference import comparison, correlation
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.present import summary
@@ -22,6 +22,7 @@ from leastwise.present.explanation import relations
 from leastwise.present.output import refuse_overwriting, replacing
 from leastwise.present.text import aligned, as_records, figure, p_figure, wrapped
 from leastwise.sources import open_new_rows, open_table
+from leastwise.wording import printable, quoted
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from leastwise.api.calls import Normal, read
-from leastwise.errors import LeastwiseError, quoted, require_choice
+from leastwise.errors import LeastwiseError, require_choice
 from leastwise.models.fit import Options
+from leastwise.wording import quoted
 
 Data = Annotated[str, Argument(help="A file, a folder of Parquet files, or - for standard input.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print strict JSON.")]

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from leastwise.api.result import Result
-from leastwise.errors import LeastwiseError, Note, quoted
+from leastwise.errors import LeastwiseError, Note
 from leastwise.inference.predictions import Trouble
 from leastwise.inference.scales import natural_scale, quantity
 from leastwise.present.output import inert, replacing
 from leastwise.present.text import aligned, figure, level_text, strict
 from leastwise.sources import Block, Need, Table
+from leastwise.wording import quoted
 
 T = TypeVar("T")
 

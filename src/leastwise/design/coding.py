@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.design.structure import Part, Structure
-from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, Variable
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources.numerals import plain_float
+from leastwise.wording import quoted, suggestion
 
 
 def level_key(label: str) -> str | float:
@@ -34,6 +35,15 @@ class Factor:
     def column(self) -> str | None:
         """The column that holds the levels. A comparison such as I(x > 0) has none."""
         return str(self.variable.expression.value) if self.variable.expression.kind == "column" else None
+
+    @property
+    def name(self) -> str:
+        return self.column or self.variable.label
+
+    @property
+    def baseline(self) -> int:
+        """The level that effects are measured from."""
+        return 0 if self.variable.sum_coded else self.reference
 
     @cached_property
     def reference(self) -> int:

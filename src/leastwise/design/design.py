@@ -14,7 +14,7 @@ from leastwise.design.coding import Coefficient, Contrast, Factor, coefficients_
 from leastwise.design.expressions import Recurrence
 from leastwise.design.structure import Group, Monomial, Part, Structure
 from leastwise.formula import Expression, Formula, Term
-from leastwise.numerics.doubledouble import Array, Real, zeros
+from leastwise.numerics.doubledouble import Array, Real, rounded, zeros
 from leastwise.sources import Column
 
 ELIMINATE_ABOVE = 100  # Levels.
@@ -46,6 +46,15 @@ class Design:
         crossed = {variable for term in self.formula.terms if large and len(term) > 1 for variable in term}
         free = [at for at in large if (variable := self.factors[at].variable) not in crossed and not variable.sum_coded]
         return max(free, key=lambda at: len(self.factors[at].levels)) if free and self.may_eliminate else None
+
+    @property
+    def eliminated_factor(self) -> Factor:
+        assert self.eliminated is not None
+        return self.factors[self.eliminated]
+
+    @property
+    def eliminated_term(self) -> Term | None:
+        return None if self.eliminated is None else (self.eliminated_factor.variable,)
 
     def cells(self, group: Group) -> tuple[int, ...]:
         return tuple(len(self.factors[at].levels) for at in group)
@@ -83,21 +92,24 @@ class Design:
         """Whether the eliminated factor has a coefficient for every level, and takes the nameless intercept's place."""
         return self._listing[2]
 
+    @property
+    def level_codes(self) -> Array:
+        """The eliminated factor's levels that have a coefficient."""
+        factor = self.eliminated_factor
+        return np.delete(np.arange(len(factor.levels)), [] if self.levels_are_means else factor.reference)
+
     @cached_property
     def level_span(self) -> slice:
         """Where among all the coefficients the eliminated factor's lie."""
-        count = 0 if self.eliminated is None else len(self.factors[self.eliminated].levels) - 1 + self.levels_are_means
-        return slice(self.level_place, self.level_place + count)
+        return slice(self.level_place, self.level_place + (0 if self.eliminated is None else len(self.level_codes)))
 
     @cached_property
     def names(self) -> list[str]:
         names = [column.name for column in self.columns if column.name]
         if self.eliminated is not None:
-            factor = self.factors[self.eliminated]
+            factor = self.eliminated_factor
             prefix = factor.variable.label + ("[" if self.levels_are_means else "[T.")
-            levels = [f"{prefix}{level}]" for level in factor.levels]
-            if not self.levels_are_means:
-                del levels[factor.reference]
+            levels = [f"{prefix}{factor.levels[code]}]" for code in self.level_codes.tolist()]
             names[self.level_place : self.level_place] = levels
         return names
 
@@ -110,13 +122,12 @@ class Design:
         ends = list(accumulate(counts.values(), initial=0))
         return {term: range(start, end) for term, start, end in zip(counts, ends, ends[1:])}
 
+    def factor_of(self, column: str) -> Factor:
+        return next(factor for factor in self.factors if factor.column == column)
+
     def columns_of(self, terms: Sequence[Term]) -> list[int]:
         wanted = set(terms)
         return [at for at, column in enumerate(self.columns) if column.term in wanted]
-
-    @property
-    def eliminated_term(self) -> Term | None:
-        return None if self.eliminated is None else (self.factors[self.eliminated].variable,)
 
     @cached_property
     def _coding(self) -> Array:
@@ -143,6 +154,10 @@ class Design:
         """Sums over raw columns, along the first axis, as sums over working ones."""
         coding = self._coding
         return raw[coding] if coding.ndim == 1 else (np.abs(coding.T) if absolute else coding.T) @ raw
+
+    def column_squares(self, raw: Real) -> Array:
+        """Each working column's sum of squares, from the raw columns' cross-products."""
+        return np.asarray(self.to_working(rounded(raw).diagonal()[:, None], absolute=True)[:, 0])
 
     def to_raw(self, weights: Real) -> Real:
         """Weights on working columns, along the first axis, as weights on raw ones."""
@@ -197,6 +212,8 @@ class Design:
     def order(self) -> Array:
         """The columns as written, except that each follows the ones that its centring draws on."""
         needs = self.uncentring != 0
+        if (np.subtract(*needs.nonzero()) <= 0).all():
+            return np.arange(len(needs))
         order: dict[int, None] = {}
 
         def visit(at: int) -> None:
@@ -205,8 +222,6 @@ class Design:
                     visit(other)
             order[at] = None
 
-        if (np.subtract(*needs.nonzero()) <= 0).all():
-            return np.arange(len(needs))
         for at in range(len(needs)):
             visit(at)
         return np.array(list(order))
@@ -222,18 +237,17 @@ def _list_columns(
             columns += coefficients_of(part, structure, factors)
         else:
             place, full = len(columns), part.full[eliminated]
-            columns += [Coefficient("", part.term, structure.one, (), frozenset())] * full
+            if full:
+                columns.append(Coefficient("", part.term, structure.one, (), frozenset()))
     return columns, place, full
 
 
 def _lower_orders(monomial: Monomial, shifts: Sequence[float]) -> Iterator[tuple[Monomial, float]]:
     """What multiplying out the shifted atoms adds to the monomial itself."""
-    choices = [
-        [
-            (atom, k, comb(power, k) * (-shifts[atom]) ** (power - k))
-            for k in range(0 if shifts[atom] else power, power + 1)
-        ]
-        for atom, power in monomial
-    ]
-    for choice in list(product(*choices))[:-1]:
+
+    def binomial(atom: int, power: int) -> list[tuple[int, int, float]]:
+        powers = range(0 if shifts[atom] else power, power + 1)
+        return [(atom, k, comb(power, k) * (-shifts[atom]) ** (power - k)) for k in powers]
+
+    for choice in list(product(*(binomial(*pair) for pair in monomial)))[:-1]:
         yield tuple((atom, k) for atom, k, _ in choice if k), prod(weight for _, _, weight in choice)

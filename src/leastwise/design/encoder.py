@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 from operator import mul
 
@@ -13,42 +13,16 @@ import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.expressions import STEP, UndefinedError, evaluate
+from leastwise.design.masking import Census, Mask
 from leastwise.design.rows import Rows
 from leastwise.design.structure import Monomial
-from leastwise.errors import RowError, quoted
+from leastwise.errors import RowError
 from leastwise.numerics.doubledouble import DD, Array, Real, power
 from leastwise.sources import Block, Column
+from leastwise.wording import quoted
 
 _REASONS = ("excluded", "missing", "weightless", "unseen")
 _LARGEST = 1e100  # Beyond this, sums of squares come near overflow.
-
-
-@dataclass(frozen=True)
-class Mask:
-    """What decides whether a row counts, besides the formula's own columns."""
-
-    weights: str | None = None
-    labels: tuple[str, ...] = ()  # Further columns that must not be missing.
-    excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
-    spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
-
-
-@dataclass(frozen=True)
-class Census:
-    """How many rows were kept and why the others were not, and the range of each numeric column."""
-
-    counts: Counter[tuple[str, str]]  # By what happened, and the column that caused it or "".
-    low: Array
-    high: Array
-
-    def __add__(self, other: Census) -> Census:
-        return Census(self.counts + other.counts, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
-
-    def __getitem__(self, what: str) -> int:
-        return self.counts[what, ""]
-
-    def by_column(self, what: str) -> dict[str, int]:
-        return {name: count for (reason, name), count in self.counts.items() if reason == what and name and count}
 
 
 class Encoder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from leastwise.design.design import Design
-from leastwise.design.encoder import Encoder, Mask
+from leastwise.design.encoder import Encoder
+from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, RowsUnavailableError
-from leastwise.formula import Formula, parse, point_at
+from leastwise.errors import RowsUnavailableError
 from leastwise.numerics.doubledouble import Array
-from leastwise.sources import Block, MissingColumnError, Need, Source, Table, select
+from leastwise.sources import Block, Need, Source
 
 T = TypeVar("T")
 
@@ -51,10 +51,8 @@ class ModelFrame:
     def require_unchanged(self, sums: Array) -> None:
         """Compare a pass's `witness` with the fit's own sums. A change too small to show there moves no result."""
         if self.products is not None:
-            norms, probes = (
-                np.sqrt(self.products.diagonal()),
-                [self.design.structure.one, self.design.structure.outcome],
-            )
+            norms = np.sqrt(self.products.diagonal())
+            probes = [self.design.structure.one, self.design.structure.outcome]
             if not (np.abs(sums - self.products[probes]) <= 1e-11 * norms[probes, None] * norms).all():
                 raise RowsUnavailableError("The data was changed after the fit. Fit again, or fit to a copy.")
 
@@ -78,58 +76,3 @@ def witness(rows: Rows) -> Array:
     weights = rows.row_weights
     with np.errstate(all="ignore"):
         return np.array([rows.floats @ weights, rows.floats @ (weights * rows.outcome)])
-
-
-def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:
-    """Parse a formula, with `.` standing for the columns other than the outcome's and the `reserved` ones."""
-    if not isinstance(text, str):
-        raise LeastwiseError(f'The formula comes first and is text, such as "y ~ x", not a {type(text).__name__}.')
-    formula = parse(text)
-    if formula.dot is None and not formula.idle_removals:
-        return formula
-    removed = [name for term in formula.idle_removals for variable in term for name in variable.columns]
-    known = [
-        name for name in dict.fromkeys([*formula.outcome.columns, *formula.predictors, *removed, *reserved]) if name
-    ]
-    try:
-        names = table.names(known)
-    except MissingColumnError as error:
-        raise point_at(text, error.name, error.message) from None
-    if formula.dot is None:
-        return formula
-    if not (others := tuple(name for name in names if name not in (*formula.outcome.columns, *reserved))):
-        raise LeastwiseError("The . in the formula stands for the other columns, and there are none. Write ~ 1.")
-    return parse(text, others)
-
-
-def predictor_needs(formula: Formula) -> Iterable[Need]:
-    for variable in formula.variables:
-        bare = variable.expression.kind == "column" and variable.kind != "number"
-        for name in variable.columns:
-            yield Need(name, "number" if not bare else "auto" if variable.kind == "auto" else "labels")
-
-
-def select_for(formula: Formula, table: Table, needs: Iterable[Need], like: Any = None) -> Source:
-    try:
-        return select(table, needs, like)
-    except MissingColumnError as error:
-        raise point_at(formula.text, error.name, error.message) from None
-
-
-def frame_for_new(design: Design, table: Table, also: Iterable[Need] = ()) -> ModelFrame:
-    """New rows, read with the column types and formats of the fit."""
-    labelled = [factor.column for factor in design.factors if factor.column]
-    numeric = [name for name in design.formula.predictors if name in design.numbers]
-    needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
-    source = select_for(design.formula, table, needs, {**design.labels, **design.numbers})
-    return ModelFrame(source, design, Mask(), outcome=False)
-
-
-def row_hash(positions: Array, seed: int = 0) -> Array:
-    """A well-mixed 64-bit number for each row, which does not depend on how the rows are partitioned."""
-    mixed = (positions.astype(np.uint64) + np.uint64((seed * 0xD1B54A32D192ED03 + 1) % 2**64)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))

@@ -34,7 +34,18 @@ class Rows:
 
     @property
     def positions(self) -> Array:
-        return self.block.positions(np.arange(self.size) if self.kept is None else self.kept)
+        """In the whole table."""
+        return self.block.positions(self.in_block)
+
+    @property
+    def in_block(self) -> Array:
+        return np.arange(self.size) if self.kept is None else self.kept
+
+    @property
+    def levels(self) -> Array:
+        """The codes of the eliminated factor."""
+        assert self.design.eliminated is not None
+        return self.codes[self.design.eliminated]
 
     @property
     def outcome(self) -> Array:
@@ -50,21 +61,27 @@ class Rows:
     def floats(self) -> Array:
         return np.asarray(self.features.hi if isinstance(self.features, DD) else self.features)
 
-    def own(self, column: Array) -> Array:
-        """These rows of one of the block's columns."""
-        return column if self.kept is None else column[self.kept]
+    def weighted(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
 
     def values(self, name: str) -> Array:
-        return self.own(self.block.numbers[name]).astype(float, copy=False)
+        """A numeric column of the source."""
+        return self._own(self.block.numbers[name]).astype(float, copy=False)
+
+    def labels(self, name: str) -> Array:
+        """A column of labels, as the source codes it."""
+        return self._own(self.block.codes[name]).astype(np.intp, copy=False)
+
+    def _own(self, column: Array) -> Array:
+        return column if self.kept is None else column[self.kept]
 
     def evaluated(self, expression: Expression) -> Array:
-        return np.asarray(
-            evaluate(expression, {name: self.values(name) for name in expression.columns}, self.design.learned)
-        )
+        columns = {name: self.values(name) for name in expression.columns}
+        return np.asarray(evaluate(expression, columns, self.design.learned))
 
     def as_block(self) -> Block:
         """A copy of these rows as the source gave them."""
-        return self.block.take(np.arange(self.size) if self.kept is None else self.kept)
+        return self.block.take(self.in_block)
 
     def take(self, which: Array) -> Rows:
         features = self.features[:, which] if isinstance(self.features, DD) else self.features.take(which, axis=1)
@@ -103,11 +120,11 @@ class Rows:
                 cell, used = self.cell(group), design.structure.groups[group]
                 for feature, table in zip(used, weights[span].reshape(len(used), -1, weights.shape[1])):
                     picked = table.T.take(cell, axis=1)
-                    result += (
-                        picked if feature == design.structure.one and self.constant else picked * features[feature]
-                    )
-        if by_level is not None and design.eliminated is not None and self.constant:
-            result += by_level.T.take(self.codes[design.eliminated], axis=1)
+                    if feature != design.structure.one or not self.constant:
+                        picked *= features[feature]
+                    result += picked
+        if by_level is not None and self.constant:
+            result += by_level.T.take(self.levels, axis=1)
         return result
 
     def sums(self, values: Array, keys: Array | None = None, size: int = 1, levels: bool = True) -> dict[Group, Tally]:
@@ -130,4 +147,5 @@ def raw_sums(design: Design, tallies: Mapping[Group, Tally]) -> tuple[Array, Arr
         group: tally.totals().reshape(-1, size, prod(design.cells(group))).transpose(1, 0, 2).reshape(size, -1)
         for group, tally in tallies.items()
     }
-    return np.hstack([tables[group] for group in design.groups]), tables.get((design.eliminated,))  # type: ignore[arg-type]
+    by_level = None if design.eliminated is None else tables.get((design.eliminated,))
+    return np.hstack([tables[group] for group in design.groups]), by_level

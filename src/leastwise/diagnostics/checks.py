@@ -11,9 +11,9 @@ from leastwise.diagnostics.findings import Finding, Findings
 from leastwise.diagnostics.linearity import calibration, linearity, worst_suspect
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.sample import Examination, examine
-from leastwise.errors import listed
 from leastwise.formula import Term, term_label
 from leastwise.models.fit import Fit
+from leastwise.wording import listed
 
 _HIGH_INFLATION, _SOME_INFLATION, _PRECISE_ANYWAY = 10, 5, 10
 
@@ -26,7 +26,7 @@ class Checked:
 
 def check(fit: Fit, frame: ModelFrame) -> Checked:
     """A Bayesian fit shares its assumptions with least squares, and is checked through it."""
-    plain = fit.least_squares or fit
+    plain = fit.data_alone
     examination = examine(plain, frame)
     names = (
         "linearity",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
-from leastwise.errors import printable, suggestion
+from leastwise.wording import printable, suggestion
 
 Verdict = Literal["matters", "minor", "unknown", "fine"]
 _ORDER = ("matters", "minor", "unknown", "fine")

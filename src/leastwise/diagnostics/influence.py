@@ -4,20 +4,15 @@ import numpy as np
 
 from leastwise.design.rows import Rows
 from leastwise.models.covariance import Columns
-from leastwise.models.fit import FULL_LEVERAGE, Fit, Observed, observe
-from leastwise.numerics.doubledouble import Array
-
-
-def pearson(seen: Observed) -> Array:
-    """Residuals scaled to have the model's dispersion as their variance."""
-    return seen.residual if seen.weight is None else seen.score / np.sqrt(seen.weight)
+from leastwise.models.fit import Fit
+from leastwise.models.observed import FULL_LEVERAGE, Observed, observe
 
 
 def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
     """As R defines them. A row of leverage 1 has no residual to scale, and gets NaN."""
     leverage = np.minimum(seen.leverage, 1)
     with np.errstate(all="ignore"):
-        squares = np.square(pearson(seen)) / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        squares = np.square(seen.pearson) / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
         if fit.model == "logit":
             deviance = fit.family.deviance(rows.outcome, seen.predictor) * (1 if rows.weights is None else rows.weights)
             external = deviance + leverage * squares

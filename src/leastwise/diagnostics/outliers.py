@@ -9,11 +9,13 @@ from scipy import special
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.sample import Examination, Sample, examine
-from leastwise.errors import LeastwiseError, listed
+from leastwise.errors import LeastwiseError
 from leastwise.inference.validation import leave_one_out
-from leastwise.models.fit import FULL_LEVERAGE, Fit
+from leastwise.models.fit import Fit
 from leastwise.models.fitting import fit_source
+from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
+from leastwise.wording import listed
 
 _SURPRISE = 0.007  # The chance that a sound model has any row this surprising.
 _SHIFT, _SIGMA_RATIO = 0.75, 1.1  # A coefficient's move in standard errors; the residual spread's.

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from leastwise.design.expressions import monomials
-from leastwise.diagnostics.influence import pearson
 from leastwise.diagnostics.sample import Sample
 from leastwise.formula import Expression, spell, written
 from leastwise.models.covariance import joint_p
@@ -75,7 +74,7 @@ class Residuals:
         )
         self.leverage += np.square(self.basis).sum(axis=0)
         self.df = self.size - round(self.leverage.sum())
-        self.values = self.beyond_model(pearson(seen)[None])[0]
+        self.values = self.beyond_model(seen.pearson[None])[0]
 
     def _within_levels(self, rows: Array) -> Array:
         if self.levels is None:

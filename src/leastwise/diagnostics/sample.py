@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.design.frame import ModelFrame, row_hash
+from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
-from leastwise.diagnostics.influence import measure, pearson
+from leastwise.diagnostics.influence import measure
 from leastwise.errors import LeastwiseError
 from leastwise.formula import parse
 from leastwise.models.covariance import Columns
-from leastwise.models.fit import Fit, Observed, observe
+from leastwise.models.fit import Fit
 from leastwise.models.fitting import fit_source
+from leastwise.models.observed import Observed, observe
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.hashing import row_hash
 from leastwise.numerics.runs import Run
 from leastwise.sources import Block
 
@@ -133,7 +135,7 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
 
     def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
         seen = observe(rows, solution, fit.family, leverages=True)
-        residual, ones = pearson(seen), rows.floats[-1]
+        residual, ones = seen.pearson, rows.floats[-1]
         draw = row_hash(rows.positions) / 2.0**64
         if by_level:
             draw = row_hash(rows.codes[factor or 0]) / 2.0**64 + 1e-9 * draw
@@ -143,7 +145,7 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
             ones if seen.weight is None else np.sqrt(seen.weight),
             ones if factor is None else rows.codes[factor],
         )
-        clusters = rows.own(rows.block.codes[fit.options.cluster]) if fit.options.cluster else rows.positions
+        clusters = rows.labels(fit.options.cluster) if fit.options.cluster else rows.positions
         return (
             _Lowest.of(rows, draw[None], 2 * wanted, np.flatnonzero(draw < share) if share < 1 else None),
             _Lowest.of(rows, extremes, EXTREME_ROWS),

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.errors import LeastwiseError
 from leastwise.formula.tokens import MAX_LENGTH, fault
 from leastwise.formula.variables import MAX_NESTING
+from leastwise.wording import quoted, suggestion
 
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _RELATION = re.compile(r"[<>=]=?")

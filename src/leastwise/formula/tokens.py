@@ -1,10 +1,10 @@
 """Cut a formula into tokens, and point at a place in it."""
 
 import re
-import unicodedata
 from typing import NamedTuple
 
-from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.errors import LeastwiseError
+from leastwise.wording import display_width, printable, quoted
 
 MAX_LENGTH = 100_000
 # `\w` leaves out combining marks, which many scripts need inside a word.
@@ -72,8 +72,7 @@ def fault(text: str, position: int, message: str) -> LeastwiseError:
     flat = re.sub(r"\s", " ", text)
     before = printable(("..." if position > 60 else "") + flat[max(position - 60, 0) : position])
     after = printable(flat[position : position + 40] + ("..." if len(flat) > position + 40 else ""))
-    width = sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in before)
-    return LeastwiseError(f"{message}\n    {before}{after}\n    {' ' * width}^")
+    return LeastwiseError(f"{message}\n    {before}{after}\n    {' ' * display_width(before)}^")
 
 
 def point_at(text: str, column: str, message: str) -> LeastwiseError:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.errors import LeastwiseError
 from leastwise.formula.syntax import COMPARISONS, Expression, Variable
 from leastwise.formula.tokens import Token, fault, respaced, tokenize
+from leastwise.wording import quoted, suggestion
 
 MAX_NESTING, MAX_OPERATIONS, MAX_DEGREE = 40, 150, 20
 _ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, listed, warn
+from leastwise.errors import LeastwiseError, warn
 from leastwise.formula import Term, coefficient_position, term_label
 from leastwise.inference.importance import terms_with
 from leastwise.models.covariance import Columns, Covariance
@@ -15,6 +15,7 @@ from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
 from leastwise.models.sandwich import variance_of_totals
 from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.wording import listed
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,24 @@ import numpy as np
 
 from leastwise.design.coding import level_key
 from leastwise.design.expressions import STEP, evaluate
-from leastwise.design.frame import ModelFrame, predictor_needs, row_hash
+from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn
+from leastwise.design.needs import predictor_needs
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note, counted, listed
+from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Expression, parse
 from leastwise.inference.hypotheses import loss_without
 from leastwise.inference.scales import can_undo, response
 from leastwise.inference.validation import Scorer, leave_one_out
 from leastwise.models.covariance import Columns, joint_p
-from leastwise.models.fit import Fit, observe
+from leastwise.models.fit import Fit
 from leastwise.models.fitting import fit_source
-from leastwise.models.ols import solve_reliably
+from leastwise.models.observed import observe
+from leastwise.models.precision import solve_reliably
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.hashing import row_hash
 from leastwise.sources import Block
+from leastwise.wording import counted, listed
 
 Model = tuple[Fit, ModelFrame]
 
@@ -188,7 +192,7 @@ def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
         return np.zeros(0)
 
     def work(rows: Rows) -> Array:
-        columns = [*map(rows.values, numbers), *(tag[rows.own(rows.block.codes[name])] for name, tag in tags.items())]
+        columns = [*map(rows.values, numbers), *(tag[rows.labels(name)] for name, tag in tags.items())]
         return np.asarray(np.abs(np.array(columns)) @ np.abs(rows.outcome + centre))
 
     return frame.reduce(work)

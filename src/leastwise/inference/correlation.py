@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from leastwise.errors import LeastwiseError, Note, RowError, listed, quoted
+from leastwise.errors import LeastwiseError, Note, RowError
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
 from leastwise.sources import Block, Need, Table, select
+from leastwise.wording import listed, quoted
 
 MAX_COLUMNS = 2_000
 

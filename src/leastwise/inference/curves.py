@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.design.encoder import Mask
 from leastwise.design.frame import ModelFrame
+from leastwise.design.masking import Mask
 from leastwise.inference.predictions import Predictor
 from leastwise.inference.scales import natural_scale
 from leastwise.models.covariance import Columns

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.design import Design
-from leastwise.design.encoder import Encoder, Mask
+from leastwise.design.encoder import Encoder
 from leastwise.design.frame import ModelFrame
-from leastwise.design.learn import require_small_table
+from leastwise.design.limits import require_small_table
+from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows, raw_sums
-from leastwise.errors import LeastwiseError, listed, quoted, suggestion, warn
+from leastwise.errors import LeastwiseError, warn
 from leastwise.inference.scales import response
 from leastwise.inference.tukey import tukey_critical, tukey_p
 from leastwise.models.covariance import Columns
@@ -25,6 +26,7 @@ from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import Tally, indicators
 from leastwise.sources import Block, Need, open_table, select
+from leastwise.wording import listed, quoted, suggestion
 
 MAX_GROUPS, MAX_CURVED_LEVELS, MAX_PAIRWISE_LEVELS = 10_000, 200, 100
 
@@ -70,7 +72,7 @@ def average(
     def work(rows: Rows) -> dict[Any, Any] | None:
         keys = None
         if by:
-            codes = np.array([rows.own(rows.block.codes[name]) for name in by])
+            codes = np.array([rows.labels(name) for name in by])
             labelled = np.flatnonzero((codes >= 0).all(axis=0))
             rows, keys = rows.take(labelled), np.ravel_multi_index(tuple(codes[:, labelled]), shape)
             if not rows.size:

@@ -15,11 +15,10 @@ from leastwise.formula import Term, parse_statements, term_label
 from leastwise.models.covariance import Columns, joint_p
 from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
-from leastwise.models.logit import newton_for, refit
+from leastwise.models.newton import Newton
 from leastwise.models.solution import Solution
-from leastwise.models.submodels import estimable_part, tested, without_levels
+from leastwise.models.submodels import estimable_part, projection, tested, without_levels
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.elimination import row_triangle
 from leastwise.numerics.sums import indicators
 
 _SINGULAR = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
@@ -94,7 +93,7 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if fit.model != "logit":
         deviance = projection(tested(smaller, rows)) + (0 if levels else max(rss - fit.measures["ssr"], 0))
     elif classical:
-        optimum = refit(newton_for(fit, frame()), fit.gram, solution, lambda _: rows, levels)
+        optimum = Newton.like(fit, frame()).maximise_given(smaller, rows)
         deviance = max(optimum.objective - fit.measures["objective"], 0)
     else:
         deviance = math.nan
@@ -104,14 +103,6 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if not levels:
         estimates = Estimates.stacked([estimates, _level_differences(solution)])
     return Loss(df, deviance, fit.covariance.wald(estimates) if len(estimates) == df else math.nan)
-
-
-def projection(estimates: Estimates) -> float:
-    if not len(estimates):
-        return 0.0
-    norms = np.linalg.norm(estimates.loading, axis=1)
-    triangle = row_triangle(estimates.loading / norms[:, None])
-    return float(np.square(np.linalg.solve(triangle, estimates.value / norms)).sum())
 
 
 def _level_differences(solution: Solution) -> Estimates:

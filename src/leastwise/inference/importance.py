@@ -3,9 +3,8 @@
 import numpy as np
 
 from leastwise.formula import Term
-from leastwise.inference.hypotheses import projection
 from leastwise.models.fit import Fit
-from leastwise.models.submodels import estimable_part, tested, without_levels
+from leastwise.models.submodels import estimable_part, projection, tested, without_levels
 
 
 def terms_with(fit: Fit, name: str) -> list[Term]:

@@ -10,13 +10,15 @@ import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
-from leastwise.errors import Note, counted, listed, quoted
+from leastwise.errors import Note
 from leastwise.inference.scales import response
 from leastwise.models.covariance import Columns, require_alpha
-from leastwise.models.fit import FULL_LEVERAGE, Fit
+from leastwise.models.fit import Fit
+from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.sources import Block
 from leastwise.sources.dates import date_text
+from leastwise.wording import counted, listed, quoted
 
 # "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
 _FAR_SHARE, _FAR_LEVERAGE = 0.25, 4.0

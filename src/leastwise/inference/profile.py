@@ -9,7 +9,6 @@ from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError, warn
 from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
-from leastwise.models.logit import newton_for
 from leastwise.models.newton import Newton
 from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import Array
@@ -20,7 +19,7 @@ def profile_intervals(fit: Fit, frame: ModelFrame, alpha: float) -> tuple[Array,
         raise LeastwiseError(
             f'A profile interval would ignore the {fit.covariance.name} standard errors. Use method="wald".'
         )
-    design, newton, critical = fit.design, newton_for(fit, frame), fit.covariance.critical(alpha)
+    design, newton, critical = fit.design, Newton.like(fit, frame), fit.covariance.critical(alpha)
     if design.eliminated is not None:
         warn(f"The levels of {design.factors[design.eliminated].variable.label} are too many to profile, and are NaN.")
     ends = np.full((2, len(design.names)), np.nan)

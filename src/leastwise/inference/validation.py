@@ -10,21 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.frame import ModelFrame, row_hash
-from leastwise.design.learn import require_small_table
+from leastwise.design.frame import ModelFrame
+from leastwise.design.limits import require_small_table
 from leastwise.design.moments import Gram, Moments
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note, counted
+from leastwise.errors import LeastwiseError, Note
 from leastwise.inference.scales import response
 from leastwise.models.families import Family
-from leastwise.models.fit import FULL_LEVERAGE, Fit, observe
-from leastwise.models.logit import newton_for
-from leastwise.models.newton import UnboundedError
+from leastwise.models.fit import Fit
+from leastwise.models.newton import Newton, UnboundedError
+from leastwise.models.observed import FULL_LEVERAGE, observe
 from leastwise.models.solution import Solution
 from leastwise.models.solve import SUM_ROUNDING, solve
-from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.hashing import row_hash
 from leastwise.numerics.sums import Tally
 from leastwise.sources.parallel import merge, merge_all
+from leastwise.wording import counted
 
 MAX_FOLDS = 1_000
 _EXACT_AUC_ROWS, _AUC_BINS = 100_000, 1 << 16
@@ -127,7 +129,7 @@ class _Folds:
     def __call__(self, rows: Rows) -> Array:
         """Rows with no label get the extra fold `count`, which is never held out."""
         if isinstance(self.folds, str):
-            return rows.own(rows.block.codes[self.folds]).astype(np.intp) % (self.count + 1)
+            return rows.labels(self.folds) % (self.count + 1)
         positions = rows.positions
         runs = positions // self.count
         starts = (row_hash(np.arange(runs[0], runs[-1] + 1), self.seed) % np.uint64(self.count)).astype(np.intp)
@@ -160,8 +162,8 @@ def _fit_folds(fit: Fit, frame: ModelFrame, fold_of: _Folds, notes: list[Note]) 
         return solutions
     penalised, full = 0, fit.solution
     for fold, linear in solutions.items():
-        newton = replace(newton_for(fit, replace(frame, only=_outside(fold_of, fold))), precise=precise)
-        start = linear.point(rounded(full.working)[:, 0], None if full.by_level is None else full.by_level[:, 0])
+        newton = replace(Newton.like(fit, replace(frame, only=_outside(fold_of, fold))), precise=precise)
+        start = linear.at(full.point)
         try:
             solutions[fold] = newton.maximise(start).solution
         except UnboundedError:

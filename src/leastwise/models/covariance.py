@@ -15,6 +15,7 @@ from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import sparse
 
 Columns: TypeAlias = dict[str, Any]  # A table, as arrays or lists by name.
+ESTIMATE_COLUMNS = ("estimate", "se", "statistic", "p", "ci_lower", "ci_upper")
 MAX_MATRIX = 5_000  # Rows of a full covariance matrix.
 _MAX_JOINT = 1_000  # Hypotheses in one Wald test.
 
@@ -26,9 +27,7 @@ class Covariance:
     name: str
     df: float  # Infinite for normal theory.
     directions: Array | float  # A number stands for that multiple of the identity.
-    levels: tuple[Any, Any] | None = (
-        None  # Two sparse matrices: their covariance is the first times the second's transpose.
-    )
+    levels: tuple[Any, Any] | None = None  # Sparse factors: the first times the second's transpose.
     cross: Array | None = None  # Levels by directions.
     blind: Array | None = None  # Orthonormal combinations of directions whose error clusters cannot show.
     blind_levels: bool = False
@@ -38,6 +37,10 @@ class Covariance:
         levels = None if level_variance is None else diagonal_pair(variance * level_variance)
         return Covariance("classical", df, variance, levels)
 
+    @property
+    def robust(self) -> bool:
+        return self.name not in ("classical", "posterior")
+
     def _weighted(self, loading: Array) -> Array:
         return loading * self.directions if isinstance(self.directions, float) else loading @ self.directions
 
@@ -45,9 +48,8 @@ class Covariance:
         """Whether each estimate has a variance."""
         seen = estimates.estimable
         if self.blind is not None:
-            seen &= np.square(estimates.loading @ self.blind).sum(axis=1) <= 1e-14 * np.square(estimates.loading).sum(
-                axis=1
-            )
+            hidden = np.square(estimates.loading @ self.blind).sum(axis=1)
+            seen &= hidden <= 1e-14 * np.square(estimates.loading).sum(axis=1)
         return seen & (abs(estimates.levels).sum(axis=1) < 1e-9) if self.blind_levels else seen
 
     def variance(self, estimates: Estimates) -> Array:
@@ -58,6 +60,9 @@ class Covariance:
         if self.cross is not None:
             total += 2 * np.einsum("ij,ij->i", levels @ self.cross, loading)
         return np.where(self.sees(estimates), np.maximum(total, 0), np.nan)
+
+    def se(self, estimates: Estimates) -> Array:
+        return np.asarray(np.sqrt(self.variance(estimates)))
 
     def matrix(self, estimates: Estimates) -> Array:
         if len(estimates) > MAX_MATRIX:
@@ -84,22 +89,14 @@ class Covariance:
         return -float(special.ndtri(alpha / 2) if math.isinf(self.df) else special.stdtrit(self.df, alpha / 2))
 
     def p_values(self, statistic: Array) -> Array:
-        return np.asarray(
-            2 * (special.ndtr(-abs(statistic)) if math.isinf(self.df) else special.stdtr(self.df, -abs(statistic)))
-        )
+        tail = special.ndtr(-abs(statistic)) if math.isinf(self.df) else special.stdtr(self.df, -abs(statistic))
+        return np.asarray(2 * tail)
 
     def table(self, estimates: Estimates, alpha: float) -> Columns:
-        value, se = estimates.known, np.sqrt(self.variance(estimates))
+        value, se = estimates.known, self.se(estimates)
         statistic = value / np.where(se > 0, se, np.nan)
         lower, upper = self.interval(estimates, alpha)
-        return {
-            "estimate": value,
-            "se": se,
-            "statistic": statistic,
-            "p": self.p_values(statistic),
-            "ci_lower": lower,
-            "ci_upper": upper,
-        }
+        return dict(zip(ESTIMATE_COLUMNS, (value, se, statistic, self.p_values(statistic), lower, upper)))
 
     def wald(self, estimates: Estimates) -> float:
         """The chi-square statistic for all the estimates being zero. NaN if their covariance is singular."""

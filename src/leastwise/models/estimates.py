@@ -23,6 +23,11 @@ class Estimates:
     drift: Array  # Its change along each direction that the data cannot see, in units of rounding.
     levels: Any = None
 
+    @staticmethod
+    def sure(value: Array, loading: Array, levels: Any = None) -> Estimates:
+        """Quantities that are known to be estimable."""
+        return Estimates(value, loading, np.zeros((len(value), 1)), levels)
+
     def __len__(self) -> int:
         return len(self.value)
 
@@ -36,6 +41,7 @@ class Estimates:
         return np.where(self.estimable, self.value, np.nan)
 
     def __getitem__(self, which: Any) -> Estimates:
+        which = slice(which.start, which.stop) if isinstance(which, range) else which
         levels = None if self.levels is None else self.levels[which]
         return Estimates(self.value[which], self.loading[which], self.drift[which], levels)
 
@@ -61,10 +67,11 @@ class Estimates:
         levels = None if self.levels is None else sparse().diags_array(slope) @ self.levels
         return Estimates(value, self.loading * slope[:, None], self.drift, levels)
 
+    def scaled(self, factors: Array) -> Estimates:
+        return self.through(self.value * factors, factors)
+
     @staticmethod
     def stacked(parts: Sequence[Estimates]) -> Estimates:
         levels = None if parts[0].levels is None else sparse().vstack([part.levels for part in parts], format="csr")
-        value, loading, drift = (
-            np.concatenate([getattr(p, name) for p in parts]) for name in ("value", "loading", "drift")
-        )
+        value, loading, drift = map(np.concatenate, zip(*((part.value, part.loading, part.drift) for part in parts)))
         return Estimates(value, loading, drift, levels)

@@ -24,7 +24,7 @@ def _squared_error(y: Array, eta: Array) -> Array:
     return np.asarray(np.square(y - eta))
 
 
-def _logistic(eta: Array) -> tuple[Array, Array]:
+def logistic(eta: Array) -> tuple[Array, Array]:
     odds = np.exp(eta.clip(-200, 200))
     total = 1 + odds
     odds /= total
@@ -41,4 +41,4 @@ def _binomial_deviance(y: Array, eta: Array) -> Array:
 
 
 GAUSSIAN = Family("gaussian", _identity, None, _squared_error)
-BINOMIAL = Family("binomial", _logistic, _logistic_curvature, _binomial_deviance)
+BINOMIAL = Family("binomial", logistic, _logistic_curvature, _binomial_deviance)

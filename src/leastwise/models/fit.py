@@ -1,26 +1,27 @@
-"""A fitted model, and what it says about each fitted row."""
+"""A fitted model."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from leastwise.design.design import Design
+from leastwise.design.learn import Learned
 from leastwise.design.moments import Gram
-from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note, listed
-from leastwise.formula import term_label
+from leastwise.errors import LeastwiseError, Note
+from leastwise.formula import Term, term_label
 from leastwise.models.covariance import Covariance
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import BINOMIAL, GAUSSIAN, Family
 from leastwise.models.solution import Solution
-from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.numerics.doubledouble import rounded
+from leastwise.wording import listed, provided
 
-FULL_LEVERAGE = 1 - 1e-8  # A row above this is fitted exactly whatever its outcome.
+Model: TypeAlias = Literal["ols", "logit", "bayes"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Fit:
-    model: Literal["ols", "logit", "bayes"]
+    model: Model
     options: Options
     solution: Solution
     covariance: Covariance
@@ -49,6 +50,27 @@ class Fit:
     ranges: Mapping[str, tuple[float, float]]
     notes: tuple[Note, ...]
     least_squares: Fit | None = None  # For a Bayesian fit, what the data alone says.
+
+    @staticmethod
+    def of(
+        model: Model,
+        options: Options,
+        learned: Learned,
+        solution: Solution,
+        covariance: Covariance,
+        gram: Gram,
+        measures: Mapping[str, float],
+        notes: Iterable[Note],
+    ) -> Fit:
+        """With the rows' counts, ranges and notes filled in."""
+        nobs, ranges = learned.nobs, learned.ranges
+        dropped, notes = learned.frame.source.size - nobs, (*learned.notes, *_aliasing_notes(solution), *notes)
+        return Fit(model, options, solution, covariance, gram, nobs, dropped, measures, ranges, notes)
+
+    @property
+    def data_alone(self) -> Fit:
+        """This fit, without any priors."""
+        return self.least_squares or self
 
     @property
     def design(self) -> Design:
@@ -63,6 +85,10 @@ class Fit:
         return self.nobs - self.solution.total_rank
 
     @property
+    def spans_constant(self) -> bool:
+        return self.data_alone.measures["df_model"] < self.solution.total_rank
+
+    @property
     def dispersion(self) -> float:
         return 1.0 if self.model == "logit" else self.measures["sigma"] ** 2
 
@@ -71,66 +97,42 @@ class Fit:
         return self.solution.coefficients()
 
 
-class Observed(NamedTuple):
-    """Each row under a solution. Predictor and mean are less the outcome's centre."""
-
-    predictor: Array
-    mean: Array
-    residual: Array
-    score: Array  # The residual times the row's own weight.
-    weight: Array | None  # Its own weight times the slope of the mean.
-    loading: Array  # On the directions; empty unless leverages were asked for.
-    leverage: Array
-
-
-def observe(rows: Rows, solution: Solution, family: Family, leverages: bool = False) -> Observed:
-    table = solution.project(rows, slice(solution.directions.stop if leverages else 1))
-    mean, slope = family.respond(table[0])
-    residual = rows.outcome - mean
-    weight = rows.weights if slope is None else slope if rows.weights is None else slope * rows.weights
-    leverage = solution.spread(rows, table[1:]) if leverages else np.zeros(0)
-    if leverages and weight is not None:
-        leverage *= weight
-    score = residual if rows.weights is None else residual * rows.weights
-    return Observed(table[0], mean, residual, score, weight, table[1:], leverage)
-
-
-def require_enough_rows(design: Design, gram: Gram, nobs: int) -> None:
+def require_enough_rows(learned: Learned) -> None:
     """Columns of empty cells do not count, since they are simply aliased."""
+    design, nobs = learned.frame.design, learned.nobs
     if design.terms[design.formula.terms[-1]].stop <= nobs:
         return
-    empty = design.to_working(rounded(gram.raw).diagonal()[:, None], absolute=True)[:, 0] == 0
-    count = len(design.names) - sum(bool(column.contrasts) for column, zero in zip(design.columns, empty) if zero)
-    if count > nobs:
+    squares = design.column_squares(learned.gram.raw)
+    empty = sum(bool(column.contrasts) for column, square in zip(design.columns, squares) if not square)
+    if (count := len(design.names) - empty) > nobs:
         term, span = max(design.terms.items(), key=lambda item: len(item[1]))
-        blame = (
-            f" {term_label(term)} alone has {len(span):,}, so it may be an identifier."
-            if len(span) > nobs / 2 > 2
-            else ""
-        )
+        blame = f" {term_label(term)} alone has {len(span):,}, so it may be an identifier."
         raise LeastwiseError(
-            f"The model has {count:,} coefficients and there are only {nobs:,} rows.{blame} Use fewer terms, "
-            "or more rows."
+            f"The model has {count:,} coefficients and there are only {nobs:,} rows."
+            f"{provided(len(span) > nobs / 2 > 2, blame)} Use fewer terms, or more rows."
         )
 
 
-def aliasing_notes(solution: Solution) -> Iterator[Note]:
-    design, aliased = solution.design, np.flatnonzero(~solution.kept)
-    if not len(aliased):
+def _aliasing_notes(solution: Solution) -> Iterator[Note]:
+    if solution.kept.all():
         return
-    names = [design.columns[at].name for at in aliased]
-    size = len(solution.kept)
-    null = rounded(solution.working)[:, solution.directions.stop :]
-    typical = 1 / np.maximum(np.abs(rounded(solution.working)[:, solution.directions]).max(axis=1, initial=0), 1e-300)
-    share = np.abs(null[:size]) * np.where(solution.kept, typical, 0)[:, None]
-    partners = [design.columns[at].term for at in np.flatnonzero((share > 1e-7 * share.max(axis=0)).any(axis=1))]
-    if solution.by_level is not None and np.abs(solution.by_level[:, solution.directions.stop :]).max() > 1:
-        partners.append(design.eliminated_term or ())
-    others = [term_label(term) for term in dict.fromkeys(partners) if term]
+    names = [solution.design.columns[at].name for at in np.flatnonzero(~solution.kept)]
+    others = [term_label(term) for term in _determining_terms(solution) if term]
     cause = f"determined by {listed(others)}" if others else "constant in these rows, or an empty cell"
+    are, each, them = ("is", "it", "it") if len(names) == 1 else ("are", "each", "them")
     yield Note(
-        f"{listed(names)} cannot be estimated and {'is' if len(names) == 1 else 'are'} NaN (aliased): "
-        f"{'it is' if len(names) == 1 else 'each is'} {cause}. The other coefficients are those of the model without "
-        f"{'it' if len(names) == 1 else 'them'}.",
+        f"{listed(names)} cannot be estimated and {are} NaN (aliased): {each} is {cause}. "
+        f"The other coefficients are those of the model without {them}.",
         serious=True,
     )
+
+
+def _determining_terms(solution: Solution) -> list[Term | None]:
+    """Those that have a real part in some aliased direction."""
+    typical = 1 / np.maximum(np.abs(solution.root).max(axis=1, initial=0), 1e-300)
+    share = np.abs(rounded(solution.working)[:, solution.aliases]) * np.where(solution.kept, typical, 0)[:, None]
+    involved = np.flatnonzero((share > 1e-7 * share.max(axis=0)).any(axis=1))
+    terms: list[Term | None] = [solution.design.columns[at].term for at in involved]
+    if solution.by_level is not None and np.abs(solution.by_level[:, solution.aliases]).max() > 1:
+        terms.append(solution.design.eliminated_term)
+    return list(dict.fromkeys(terms))

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.encoder import Mask
-from leastwise.design.frame import ModelFrame, predictor_needs, read_formula, select_for
+from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn
+from leastwise.design.masking import Mask
+from leastwise.design.needs import predictor_needs, read_formula, select_for
 from leastwise.errors import LeastwiseError, require_choice
 from leastwise.formula import COMPARISONS, Formula, coefficient_position
 from leastwise.models.bayes import fit_bayes
+from leastwise.models.events import binary_outcome
 from leastwise.models.fit import Fit, Options
-from leastwise.models.logit import code_outcome, fit_logit
+from leastwise.models.logit import fit_logit
 from leastwise.models.ols import fit_ols
 from leastwise.models.sandwich import COVARIANCES
-from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Need, Source, Table
 from leastwise.sources.parallel import one_blas_thread
 
@@ -57,7 +58,7 @@ def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options
 
 def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
     if model == "logit":
-        outcome, event = _binary_outcome(formula, source, options.event)
+        outcome, event = binary_outcome(formula, source, options.event)
         learned = learn(source, formula, mask, outcome, centre_outcome=False)
         return fit_logit(learned, replace(options, event=event)), learned.guarded
     learned = learn(source, formula, mask, eliminate=model != "bayes")
@@ -67,25 +68,6 @@ def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Opti
         priors = {names[coefficient_position(name, names)]: prior for name, prior in options.priors.items()}
         fit = fit_bayes(fit, learned.frame, replace(options, priors=priors))
     return fit, learned.guarded
-
-
-def _binary_outcome(formula: Formula, source: Source, event: str | None) -> tuple[bool | Array, str]:
-    expression = formula.outcome.expression
-    if expression.kind != "column":
-        if event not in (None, "True", "1"):
-            raise LeastwiseError(
-                f"The event is that {expression} holds. Drop event=, and reverse the comparison if need be."
-            )
-        return True, "True"
-    name = str(expression.value)
-    levels = source.levels[name].levels
-    if not levels or not source.size:
-        raise LeastwiseError(f"No rows are left to fit: {name} has no values. Check that column.")
-    present = np.ones(len(levels), bool)
-    if source.levels[name].declared:
-        size = len(levels) + 1
-        present = source.reduce(lambda block: np.bincount(block.codes[name] + 1, minlength=size), 1)[1:] > 0
-    return code_outcome(name, levels, present, event)
 
 
 def _require_valid(options: Options) -> None:

@@ -1,11 +1,11 @@
-"""Maximise a likelihood by Newton's method, each step being one weighted least-squares pass."""
+"""Maximise a logistic likelihood by Newton's method, each step being one weighted least-squares pass."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,16 @@ from leastwise.design.rows import Rows
 from leastwise.errors import LeastwiseError, SeparationError
 from leastwise.models.covariance import orthonormal
 from leastwise.models.estimates import Estimates
-from leastwise.models.families import Family
-from leastwise.models.fit import observe
-from leastwise.models.solution import Solution
+from leastwise.models.families import BINOMIAL, logistic
+from leastwise.models.fit import Fit
+from leastwise.models.observed import observe
+from leastwise.models.solution import Point, Solution
 from leastwise.models.solve import Solved, solve
-from leastwise.numerics.doubledouble import rounded
+from leastwise.models.submodels import tested
+from leastwise.numerics.doubledouble import Array
+from leastwise.wording import provided
 
+T = TypeVar("T")
 Constraint = Callable[[Solution], Estimates]  # Quantities to hold at zero.
 
 _MAX_PASSES, _MAX_FIRTH_PASSES = 100, 1000
@@ -30,7 +34,7 @@ _MAX_INFLATION = 1e6
 class UnboundedError(SeparationError):
     """The likelihood rises for ever along `direction`."""
 
-    def __init__(self, direction: Solution, complete: bool) -> None:
+    def __init__(self, direction: Point, complete: bool) -> None:
         super().__init__("The outcomes show separation, so some coefficients are infinite. Pass firth=True.")
         self.direction, self.complete = direction, complete
 
@@ -53,6 +57,10 @@ class _Progress:
     least_margin: float  # On the right side of zero.
     relative_move: float
 
+    @property
+    def reach(self) -> float:
+        return max(self.most_gain, -self.least_gain)
+
     def __add__(self, other: _Progress) -> _Progress:
         return _Progress(
             self.deviance + other.deviance,
@@ -66,53 +74,66 @@ class _Progress:
 @dataclass
 class Newton:
     frame: ModelFrame
-    family: Family
     firth: bool = False
-    precise: bool = False
+    precise: bool = False  # Turned on for good once floats fail a step.
     constraint: Constraint | None = None
 
-    def maximise(self, start: Solution, first_step: Solution | None = None, ceiling: float = math.inf) -> Optimum:
-        """Climb from `start`. With a `first_step` to try, `ceiling` is the objective at `start`."""
-        step, length, point = first_step, 1.0, self._constrained(start)
+    @staticmethod
+    def like(fit: Fit, frame: ModelFrame) -> Newton:
+        return Newton(frame, fit.options.firth, fit.gram.precise)
+
+    def within(self, constraint: Constraint) -> Newton:
+        return replace(self, constraint=constraint)
+
+    def maximise(self, start: Solution, step: Point | None = None, ceiling: float = math.inf) -> Optimum:
+        """Climb from `start`. With a first `step` to try, `ceiling` is the objective at `start`."""
+        here, length = self._constrained(start).point, 1.0
         for _ in range(_MAX_FIRTH_PASSES if self.firth else _MAX_PASSES):
-            trial = point if step is None else step.as_step_from(point, length)
-            solved, gram, progress = self._evaluate(trial, point)
+            trial = here if step is None else here + step * length
+            solved, gram, progress = self._evaluate(start, trial, trial - here)
             objective = progress.deviance - (_log_determinant(solved.solution) if self.firth else 0)
-            reach = max(progress.most_gain, -progress.least_gain)
-            if not self.firth and step is not None:
-                if progress.least_margin > 1e-6 and not self._constraint_has_offset(start):
-                    raise UnboundedError(trial, complete=True)
-                if progress.least_gain > -1e-10 and progress.most_gain > 0.1:
-                    raise UnboundedError(step, complete=progress.least_gain > 1e-6)
-            lost_rank = solved.solution.total_rank < start.total_rank
-            if step is not None and (lost_rank or not objective <= ceiling + 1e-11 * abs(ceiling) + 1e-9):
-                length *= min(0.5, 4 / reach) if 0 < reach < math.inf else 0.5
-                continue
-            point, ceiling = trial, objective
-            step = (self._penalised(point, solved.solution) if self.firth else solved).solution
-            following = self._constrained(step.as_step_from(point))
-            step = following.point(*_difference(following, point))
-            size, settled = _squared_length(step, solved), progress.relative_move
-            weight = float(np.square(solved.norms[-2]))
-            if settled < 1e-3 and (
-                size < min(1e-16 * max(weight, 1), 1e-10) or (0 < settled < 1e-7 and size < 1e-9 and self.precise)
-            ):
-                final = solved.solution.point(rounded(following.working)[:, 0], _levels(following))
-                return Optimum(final, solved, progress.deviance, objective, gram)
+            if step is not None:
+                self._require_bounded(progress, start, trial, step)
+                lost_rank = solved.solution.total_rank < start.total_rank
+                if lost_rank or not objective <= ceiling + 1e-11 * abs(ceiling) + 1e-9:
+                    length *= min(0.5, 4 / progress.reach) if 0 < progress.reach < math.inf else 0.5
+                    continue
+            here, ceiling = trial, objective
+            ahead = self._firth_step(solved.solution.at(here)) if self.firth else solved.solution
+            following = self._constrained(ahead.at(here + ahead.point)).point
+            step = following - here
+            if self._has_converged(step, solved, progress):
+                return Optimum(solved.solution.at(following), solved, progress.deviance, objective, gram)
             # When nearly every row gains, the maximum is far off or missing: stride, to find out sooner.
-            length = (
-                4.0
-                if length == 1 and not self.firth and progress.most_gain > 0.5 and progress.least_gain > -1e-3
-                else 1.0
-            )
+            running_away = not self.firth and progress.most_gain > 0.5 and progress.least_gain > -1e-3
+            length = 4.0 if running_away and length == 1 else 1.0
         raise SeparationError(
             "The fit did not converge: the outcomes are at or very near separation, or terms are nearly the same. "
-            + ("Remove a term." if self.firth else "Remove a term, or pass firth=True.")
+            f"Remove a term{provided(not self.firth, ', or pass firth=True')}."
         )
 
-    def _constraint_has_offset(self, start: Solution) -> bool:
-        """Whether the constraint rules out scaling the coefficients up."""
-        return self.constraint is not None and bool(self.constraint(start.point(0.0, np.zeros(1))).value.any())
+    def maximise_given(self, like: Solution, hypotheses: Array) -> Optimum:
+        """The best model that meets some testable hypotheses."""
+        return self.within(lambda solution: tested(solution, hypotheses)).maximise(like.at_zero())
+
+    def _require_bounded(self, progress: _Progress, start: Solution, trial: Point, step: Point) -> None:
+        """Separation is proved by a point that gets every row right, or by a step that costs no row anything."""
+        if self.firth:
+            return
+        if progress.least_margin > 1e-6 and self._may_scale_up(start):
+            raise UnboundedError(trial, complete=True)
+        if progress.least_gain > -1e-10 and progress.most_gain > 0.1:
+            raise UnboundedError(step, complete=progress.least_gain > 1e-6)
+
+    def _may_scale_up(self, start: Solution) -> bool:
+        return self.constraint is None or not self.constraint(start.at_zero()).value.any()
+
+    def _has_converged(self, step: Point, solved: Solved, progress: _Progress) -> bool:
+        if progress.relative_move >= 1e-3:
+            return False
+        size, total_weight = _squared_length(step, solved), float(np.square(solved.norms[-2]))
+        stalled = self.precise and 0 < progress.relative_move < 1e-7 and size < 1e-9
+        return stalled or size < min(1e-16 * max(total_weight, 1), 1e-10)
 
     def _constrained(self, solution: Solution) -> Solution:
         """The nearest point, in the metric of the information, that meets the constraint."""
@@ -122,80 +143,58 @@ class Newton:
             raise LeastwiseError("The terms are too nearly the same to be tested apart. Remove or centre one of them.")
         return solution.moved(-independent.value @ independent.loading)
 
-    def _solve(
-        self, work: Callable[[Rows], tuple[Moments, _Progress | None]], like: Solution
-    ) -> tuple[Solved, Gram, _Progress]:
+    def _solve(self, work: Callable[[Rows], tuple[Moments, T]], like: Solution) -> tuple[Solved, Gram, T]:
+        """One pass and its solution, which has the eliminated factor only if `like` has."""
         while True:
-            moments, progress = self.frame.reduce(work, self.precise, like.rank * self.firth + 6)
+            moments, extra = self.frame.reduce(work, self.precise, like.rank * self.firth + 6)
             gram = moments.gram(self.frame.design)
             solved = solve(Gram(gram.raw) if like.by_level is None else gram, self.frame.design)
             if solved is not None and (self.precise or solved.inflation < _MAX_INFLATION):
-                return solved, gram, progress  # type: ignore[return-value]
+                return solved, gram, extra
             self.precise = True
 
-    def _evaluate(self, point: Solution, previous: Solution) -> tuple[Solved, Gram, _Progress]:
-        """The Newton step from `point`, and how the move there from `previous` went."""
-        family, (theta, levels) = self.family, _difference(point, previous)
-        both = point.design.to_raw(np.column_stack([rounded(point.working)[:, 0], theta]))
-        both_levels = (
-            None if levels is None or point.by_level is None else np.column_stack([point.by_level[:, 0], levels])
-        )
+    def _evaluate(self, like: Solution, point: Point, move: Point) -> tuple[Solved, Gram, _Progress]:
+        """The Newton step from `point`, and how the `move` to it went."""
+        dense = like.design.to_raw(np.column_stack([point.dense, move.dense]))
+        levels = None if like.by_level is None else np.column_stack([point.levels, move.levels])
 
         def work(rows: Rows) -> tuple[Moments, _Progress]:
-            (margin, gain), side = rows.times(both, both_levels), 2 * rows.outcome - 1
+            (margin, gain), side = rows.times(dense, levels), 2 * rows.outcome - 1
             margin *= side
             gain *= side
             # Worked from each row's chance of its own outcome, so that neither end of the scale loses digits.
-            chance, slope = family.respond(margin)
-            assert slope is not None
-            logs = np.log(chance)
-            deviance = -2 * float(logs.sum() if rows.weights is None else logs @ rows.weights)
+            chance, slope = logistic(margin)
+            deviance = -2 * float(rows.weighted(np.log(chance)).sum())
             least, most = gain.min(), gain.max()
-            move = max(-least, most) if margin.max() < 30 else (np.abs(gain) / (1 + np.abs(margin))).max()
-            progress = _Progress(deviance, least, most, margin.min(), move)
+            relative = max(-least, most) if margin.max() < 30 else (np.abs(gain) / (1 + np.abs(margin))).max()
             rows.features[rows.design.structure.outcome] = side / chance
-            return Moments.of(rows, slope if rows.weights is None else slope * rows.weights), progress
+            return Moments.of(rows, rows.weighted(slope)), _Progress(deviance, least, most, margin.min(), relative)
 
-        return self._solve(work, point)
+        return self._solve(work, like)
 
-    def _penalised(self, point: Solution, information: Solution) -> Solved:
-        """Firth's step: each row gains half its leverage in events, and half in non-events."""
-        family, here = self.family, information.point(rounded(point.working)[:, 0], _levels(point))
+    def _firth_step(self, here: Solution) -> Solution:
+        """Each row gains half its leverage in events, and half in non-events."""
 
         def work(rows: Rows) -> tuple[Moments, None]:
-            seen = observe(rows, here, family, leverages=True)
-            assert seen.weight is not None
-            weight = seen.weight * (1 + seen.leverage / (1 if rows.weights is None else rows.weights))
+            seen = observe(rows, here, BINOMIAL, leverages=True)
+            weight = seen.weighted(1 + seen.leverage / rows.row_weights)
             rows.features[rows.design.structure.outcome] = (seen.score + seen.leverage * (0.5 - seen.mean)) / weight
             return Moments.of(rows, weight), None
 
-        return self._solve(work, point)[0]
-
-    def within(self, constraint: Constraint) -> Newton:
-        return replace(self, constraint=constraint)
+        return self._solve(work, here)[0].solution
 
 
-def _levels(solution: Solution) -> np.ndarray | None:
-    return None if solution.by_level is None else solution.by_level[:, 0]
-
-
-def _difference(a: Solution, b: Solution) -> tuple[np.ndarray, np.ndarray | None]:
-    levels = None if a.by_level is None or b.by_level is None else a.by_level[:, 0] - b.by_level[:, 0]
-    return rounded(a.working)[:, 0] - rounded(b.working)[:, 0], levels
-
-
-def _squared_length(step: Solution, solved: Solved) -> float:
+def _squared_length(step: Point, solved: Solved) -> float:
     """Of a step, in standard errors."""
-    size, here = len(step.kept), solved.solution
-    along = rounded(here.working)[:, here.directions].T @ (solved.matrix[:size, :size] @ rounded(step.working)[:, 0])
-    if step.by_level is None or here.by_level is None or here.level_variance is None:
+    here, size = solved.solution, len(step.dense)
+    along = here.root.T @ (solved.matrix[:size, :size] @ step.dense)
+    if here.by_level is None or here.level_variance is None:
         return float(along @ along)
-    rest, used = step.by_level[:, 0] - here.by_level[:, here.directions] @ along, here.level_variance > 0
+    rest, used = step.levels - here.by_level[:, here.directions] @ along, here.level_variance > 0
     return float(along @ along + np.sum(np.square(rest[used]) / here.level_variance[used]))
 
 
 def _log_determinant(solution: Solution) -> float:
     """Of the information matrix, up to a constant."""
-    root = rounded(solution.working)[solution.kept, solution.directions]
     levels = np.ones(1) if solution.level_variance is None else solution.level_variance[solution.level_variance > 0]
-    return float(-2 * np.linalg.slogdet(root)[1] - np.log(levels).sum())
+    return float(-2 * np.linalg.slogdet(solution.root[solution.kept])[1] - np.log(levels).sum())

@@ -16,6 +16,23 @@ from leastwise.numerics.sums import indicators, sparse
 
 
 @dataclass(frozen=True)
+class Point:
+    """Coefficients, or a step between two sets of them: of the working columns, and of the eliminated levels."""
+
+    dense: Array
+    levels: Array | float = 0.0
+
+    def __add__(self, other: Point) -> Point:
+        return Point(self.dense + other.dense, self.levels + other.levels)
+
+    def __sub__(self, other: Point) -> Point:
+        return Point(self.dense - other.dense, self.levels - other.levels)
+
+    def __mul__(self, length: float) -> Point:
+        return Point(self.dense * length, self.levels * length)
+
+
+@dataclass(frozen=True)
 class Solution:
     """The columns of `working` and `by_level` are: the coefficients; `rank` directions that are orthonormal
     under the fitted weights; and a direction for each aliased column, along which no fitted value moves."""
@@ -38,6 +55,19 @@ class Solution:
     def directions(self) -> slice:
         return slice(1, 1 + self.rank)
 
+    @property
+    def aliases(self) -> slice:
+        return slice(1 + self.rank, None)
+
+    @property
+    def root(self) -> Array:
+        """The working columns' loadings on the directions."""
+        return np.asarray(rounded(self.working)[:, self.directions])
+
+    @property
+    def point(self) -> Point:
+        return Point(rounded(self.working)[:, 0], 0.0 if self.by_level is None else self.by_level[:, 0])
+
     @cached_property
     def raw(self) -> Array:
         return np.asarray(self.design.to_raw(rounded(self.working)))
@@ -53,45 +83,47 @@ class Solution:
         """Each row's leverage at weight 1, from its projection on the directions."""
         total: Array = np.einsum("ij,ij->j", loading, loading)
         if self.level_variance is not None:
-            total += self.level_variance.take(rows.codes[self.design.eliminated or 0])
+            total += self.level_variance.take(rows.levels)
         return total
 
+    def can_estimate(self, rows: Rows) -> Array:
+        """Whether each row keeps to the relations among the aliased columns, at a level that had weight."""
+        known: Array = np.abs(self.project(rows, self.aliases)).max(axis=0, initial=0) <= 1
+        if self.level_variance is not None:
+            known &= (self.level_variance[rows.levels] > 0) | (rows.levels == self.design.eliminated_factor.reference)
+        return known
+
     def at_rows(self, rows: Rows) -> Estimates:
-        levels = (
-            None if self.by_level is None else indicators(rows.codes[self.design.eliminated or 0], len(self.by_level))
-        )
+        levels = None if self.by_level is None else indicators(rows.levels, len(self.by_level))
         return self._estimates(self.project(rows).T, 1.0, levels)
 
     def at_sums(self, raw: Array, levels: Any) -> Estimates:
         """The estimates of weighted sums of rows, given as their sums of raw columns and of level indicators."""
-        table, levels = raw @ self.raw, None if self.by_level is None else sparse().csr_array(levels)
-        return self._estimates(
-            table if levels is None else table + levels @ self.by_level, raw[:, self.design.structure.one], levels
-        )
+        table, count = raw @ self.raw, raw[:, self.design.structure.one]
+        if self.by_level is None:
+            return self._estimates(table, count, None)
+        levels = sparse().csr_array(levels)
+        return self._estimates(table + levels @ self.by_level, count, levels)
 
     def _estimates(self, table: Array, count: Any, levels: Any) -> Estimates:
         value = table[:, 0] + count * self.design.outcome_centre
-        return Estimates(value, table[:, self.directions], table[:, self.directions.stop :], levels)
+        return Estimates(value, table[:, self.directions], table[:, self.aliases], levels)
 
-    def point(self, theta: Real, levels: Array | None) -> Solution:
+    def at(self, point: Point) -> Solution:
         """The same directions at other coefficients."""
         working, by_level = self.working.copy(), None if self.by_level is None else self.by_level.copy()
-        working[:, 0] = theta
+        working[:, 0] = point.dense
         if by_level is not None:
-            by_level[:, 0] = levels
+            by_level[:, 0] = point.levels
         return replace(self, working=working, by_level=by_level)
 
-    def moved(self, along: Array) -> Solution:
-        """The coefficients moved by `along` on the directions."""
-        levels = None if self.by_level is None else self.by_level[:, 0] + self.by_level[:, self.directions] @ along
-        return self.point(self.working[:, 0] + rounded(self.working)[:, self.directions] @ along, levels)
+    def at_zero(self) -> Solution:
+        return self.at(Point(np.zeros(len(self.kept))))
 
-    def as_step_from(self, start: Solution, length: float = 1.0) -> Solution:
-        """Take these coefficients as a step of the given length from those of `start`."""
-        levels = None
-        if self.by_level is not None:
-            levels = self.by_level[:, 0] * length + (0 if start.by_level is None else start.by_level[:, 0])
-        return self.point(rounded(self.working)[:, 0] * length + rounded(start.working)[:, 0], levels)
+    def moved(self, along: Array) -> Solution:
+        """The coefficients moved by `along` on the directions, in the precision that they have."""
+        levels = 0.0 if self.by_level is None else self.by_level[:, self.directions] @ along
+        return self.at(Point(self.working[:, 0] + self.root @ along, self.point.levels + levels))
 
     @cached_property
     def uncentred(self) -> Array:
@@ -119,10 +151,9 @@ class Solution:
         design, dense = self.design, self.dense_coefficients()
         if self.by_level is None:
             return dense
-        count, place, means = len(self.by_level), design.level_place, design.levels_are_means
-        codes = np.delete(np.arange(count), [] if means else design.factors[design.eliminated or 0].reference)
+        codes, place, means = design.level_codes, design.level_place, design.levels_are_means
         table = self.uncentred[len(dense) + codes, : self.directions.stop]
         if means:
             table += self.uncentred[place, : self.directions.stop]
-        levels = Estimates(table[:, 0], table[:, 1:], np.zeros((len(codes), 1)), indicators(codes, count))
+        levels = Estimates.sure(table[:, 0], table[:, 1:], indicators(codes, len(self.by_level)))
         return Estimates.stacked([dense[:place], levels, dense[place + means :]])

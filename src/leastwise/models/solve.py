@@ -30,74 +30,82 @@ class Solved:
     def coefficient_errors(self, rows: int) -> Array:
         """An estimate of the rounding error in each of the user's coefficients, for a solution in floats."""
         solution, size = self.solution, len(self.solution.kept)
-        weights = np.append(solution.working[:, 0], [0, 1])
+        weights = np.append(solution.point.dense, [0, 1])
         # Rounding is partly in proportion to each sum, and partly random, which averages out over many rows.
         systematic = np.square(self.matrix[:size] * weights).sum(axis=1)
         random = np.square(self.norms[:size]) * self.cancelled * min(1, 1000 / rows)
-        response = solution.uncentred[:size, solution.directions] @ solution.working[:, solution.directions].T
+        response = solution.uncentred[:size, solution.directions] @ solution.root.T
         uncentring = np.abs(solution.design.uncentring) @ np.abs(weights[:size])
         return np.asarray(SUM_ROUNDING * (np.sqrt(np.square(response) @ (systematic + random)) + uncentring / 8))
 
     @property
     def cancelled(self) -> float:
         """The size of the sums of squares that cancel to leave `rss`."""
-        return float(np.square(self.norms * np.append(rounded(self.solution.working)[:, 0], [0, 1])).sum())
+        return float(np.square(self.norms * np.append(self.solution.point.dense, [0, 1])).sum())
 
 
 def solve(gram: Gram, design: Design) -> Solved | None:
     """None if floats cannot tell which columns are aliased. In double-double there is always an answer."""
-    one, size = design.structure.one, len(design.columns)
-    targets = [one, design.structure.outcome]
+    structure, size = design.structure, len(design.columns)
+    one, targets = structure.one, [structure.one, structure.outcome]
 
     def working(raw: Real, absolute: bool = False) -> Real:
+        """Along the first axis, raw columns become the working ones and the two targets. It also transposes."""
         return side_by_side([design.to_working(raw, absolute).T, raw[targets].T])
+
+    def working_norms(squares: Array) -> Array:
+        return np.asarray(np.sqrt(working(squares[:, None], absolute=True)[0]))
 
     within, means, weights = _within_levels(gram, design)
     matrix, squares = working(working(within)), rounded(gram.raw).diagonal().copy()
-    noise = np.sqrt(working(np.square(_raw_noise(design, squares))[:, None], absolute=True)[0])
-    total_weight, sizes = squares[one], np.sqrt(working(squares[:, None], absolute=True)[0])
+    total_weight, noise = squares[one], working_norms(np.square(_raw_noise(design, squares)))
+    norms = sizes = working_norms(squares)
     if weights is not None:
         squares[one] = rounded(within)[one, one]
-    norms = sizes if weights is None else np.sqrt(working(squares[:, None], absolute=True)[0])
-    found, order = _eliminate(matrix, design, noise, gram.precise)
-    if found is None:
+        norms = working_norms(squares)
+    if (found := _eliminate(matrix, design, noise, gram.precise)) is None:
         return None
-    back = np.argsort(order)
-    root, leftovers, kept = found.root[back], found.leftovers[back], found.kept[back[:size]]
-    remainders, limits = rounded(found.remainders), np.square(rounded(leftovers).T * noise).sum(axis=1)
+    root, leftovers, remainders = rounded(found.root), rounded(found.leftovers), rounded(found.remainders)
+    limits = np.square(leftovers.T * noise).sum(axis=1)  # What rounding alone could leave of each.
     if not gram.precise:
-        near_constant = not design.structure.has_constant and remainders[0] < 1e-8 * total_weight
-        if near_constant or (np.square(root.T * noise).sum(axis=1) > 0.25).any():
+        near_constant = not structure.has_constant and remainders[0] < 1e-8 * total_weight
+        near_aliased = (np.square(root.T * noise).sum(axis=1) > 0.25).any()
+        lost_in_levels = weights is not None and sizes[:size][~found.kept].any()
+        if near_constant or near_aliased or lost_in_levels:
             return None
-        if weights is not None and sizes[:size][~kept].any():
-            return None
-    # Scaled so that a row has moved along an aliased direction when its product with it passes 1.
-    null = rounded(leftovers)[:, :-2]
-    slack = (1e-7 * sizes @ np.abs(null) + 30 * np.sqrt(limits[:-2])) / np.sqrt(total_weight) + 1e-100
-    null = np.where(np.abs(null) * sizes[:, None] >= 1e-20 * slack * (sizes[:, None] > 0), null, 0) / slack
-    columns = side_by_side([-leftovers[:size, -1:], root[:size], null[:size]])
+    aliases = _scaled_aliases(leftovers[:, :-2], limits[:-2], sizes, total_weight)
+    columns = side_by_side([-found.leftovers[:size, -1:], found.root[:size], aliases[:size]])
     by_level = variance = None
     if means is not None and weights is not None:
         raw = design.to_raw(columns)
-        raw[targets[1], 0] = -1
+        raw[structure.outcome, 0] = -1
         by_level = -rounded(means @ raw)
         variance = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
     return Solved(
-        Solution(design, columns, kept, by_level, variance),
+        Solution(design, columns, found.kept, by_level, variance),
         rounded(matrix),
         norms,
-        found.remainders[1],
+        rss=found.remainders[1],
         exact=bool(remainders[1] <= limits[-1]),
-        spans_constant=design.structure.has_constant or bool(remainders[0] <= limits[-2]),
-        inflation=float(np.square(rounded(root).T * norms).sum(axis=1).max(initial=1)),
+        spans_constant=structure.has_constant or bool(remainders[0] <= limits[-2]),
+        inflation=float(np.square(root.T * norms).sum(axis=1).max(initial=1)),
     )
+
+
+def _scaled_aliases(aliases: Array, limits: Array, sizes: Array, total_weight: float) -> Array:
+    """So that a row has moved along an aliased direction when its product with it passes 1."""
+    if not aliases.size:
+        return aliases
+    slack = (1e-7 * sizes @ np.abs(aliases) + 30 * np.sqrt(limits)) / np.sqrt(total_weight) + 1e-100
+    real = np.abs(aliases) * sizes[:, None] >= 1e-20 * slack * (sizes[:, None] > 0)
+    return np.asarray(np.where(real, aliases, 0) / slack)
 
 
 def _within_levels(gram: Gram, design: Design) -> tuple[Real, Real | None, Array | None]:
     """The cross-products less the eliminated factor's part; and each level's means and weight, bar the reference."""
     if gram.by_level is None:
         return gram.raw, None, None
-    one, reference = design.structure.one, design.factors[design.eliminated or 0].reference
+    one, reference = design.structure.one, design.eliminated_factor.reference
     totals = gram.by_level[:, one, None]
     means = gram.by_level / (totals + 1.0 * (rounded(totals) == 0))
     within = gram.raw - gram.by_level.T @ means
@@ -129,16 +137,22 @@ def _raw_noise(design: Design, squares: Array) -> Array:
     return noise
 
 
-def _eliminate(matrix: Real, design: Design, noise: Array, precise: bool) -> tuple[Elimination | None, Array]:
+def _eliminate(matrix: Real, design: Design, noise: Array, precise: bool) -> Elimination | None:
+    """The order of elimination decides which columns are aliased. The result is in the design's own order."""
     size = len(design.columns)
-    order = np.append(design.order, [size, size + 1])
-    if not precise:
-        return eliminate_fast(matrix[order[:, None], order], size), order
-    found = eliminate_precise(matrix[order[:, None], order], size, noise[order])
-    better = np.append(_factors_first(matrix, design, noise, design.order[~found.kept]), [size, size + 1])
-    if (better != order).any():
-        return eliminate_precise(matrix[better[:, None], better], size, noise[better]), better
-    return found, order
+
+    def in_order(columns: Array) -> Elimination | None:
+        order = np.append(columns, [size, size + 1])
+        ordered = matrix[order[:, None], order]
+        found = eliminate_precise(ordered, size, noise[order]) if precise else eliminate_fast(ordered, size)
+        back = order.argsort()
+        return found and Elimination(found.kept[back[:size]], found.root[back], found.leftovers[back], found.remainders)
+
+    found = in_order(design.order)
+    if found and precise:
+        better = _factors_first(matrix, design, noise, np.flatnonzero(~found.kept))
+        return found if (better == design.order).all() else in_order(better)
+    return found
 
 
 def _factors_first(matrix: Real, design: Design, noise: Array, aliased: Array) -> Array:
@@ -150,9 +164,8 @@ def _factors_first(matrix: Real, design: Design, noise: Array, aliased: Array) -
     sizes = {(factor.variable,): len(factor.levels) for factor in design.factors}
     for term in sorted(sizes.keys() & {columns[at].term for at in aliased}, key=lambda term: (sizes[term], str(term))):
         own = [at for at in order if columns[at].term == term or design.constant[at]]
-        before = [
-            at for at in order[: order.index(own[-1])] if at not in own and sizes.get(columns[at].term, 0) < sizes[term]
-        ]
+        earlier = order[: order.index(own[-1])]
+        before = [at for at in earlier if at not in own and sizes.get(columns[at].term, 0) < sizes[term]]
         both = np.array(own + before)
         found = eliminate_precise(matrix[both[:, None], both], len(own), noise[both])
         limits = np.square(found.leftovers.hi.T * noise[both]).sum(axis=1)[(~found.kept).sum() :]

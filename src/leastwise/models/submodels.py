@@ -9,6 +9,7 @@ from leastwise.models.estimates import Estimates
 from leastwise.models.solution import Solution
 from leastwise.models.solve import solve
 from leastwise.numerics.doubledouble import Array, rounded, widen
+from leastwise.numerics.elimination import row_triangle
 
 
 def estimable_part(solution: Solution, hypotheses: Array) -> Array:
@@ -17,11 +18,11 @@ def estimable_part(solution: Solution, hypotheses: Array) -> Array:
     Dropping a column that an aliased one can replace changes nothing, and so costs no degree of freedom.
     """
     table = solution.uncentred[: len(solution.kept)]
-    null = table[:, solution.directions.stop :]
+    null = table[:, solution.aliases]
     if not null.size or not len(hypotheses):
         return hypotheses
     # Gaussian elimination, with what cancels to rounding taken as zero. The columns' scales then play no part.
-    scale = np.abs(solution.design.uncentring) @ np.abs(rounded(solution.working)[:, solution.directions.stop :])
+    scale = np.abs(solution.design.uncentring) @ np.abs(rounded(solution.working)[:, solution.aliases])
     null = np.where(np.abs(null) > 1e-6 * scale, null, 0)
     rows, drift, sizes = hypotheses.astype(float), hypotheses @ null, np.abs(hypotheses) @ np.abs(null)
     free = np.ones(len(rows), bool)
@@ -45,7 +46,7 @@ def dropping(solution: Solution, columns: Sequence[int]) -> Array:
 def tested(solution: Solution, hypotheses: Array) -> Estimates:
     """The estimates of hypotheses that are known to be testable."""
     estimates = solution.dense_coefficients().combined(hypotheses)
-    return Estimates(estimates.value, estimates.loading, np.zeros((len(hypotheses), 1)), estimates.levels)
+    return Estimates.sure(estimates.value, estimates.loading, estimates.levels)
 
 
 def without_levels(gram: Gram, solution: Solution) -> tuple[Solution, float]:
@@ -53,3 +54,12 @@ def without_levels(gram: Gram, solution: Solution) -> tuple[Solution, float]:
     solved = solve(Gram(gram.raw), solution.design) or solve(Gram(widen(gram.raw)), solution.design)
     assert solved is not None
     return solved.solution, float(rounded(solved.rss))
+
+
+def projection(estimates: Estimates) -> float:
+    """By how much holding the estimates at zero raises the sum of squares."""
+    if not len(estimates):
+        return 0.0
+    norms = np.linalg.norm(estimates.loading, axis=1)
+    triangle = row_triangle(estimates.loading / norms[:, None])
+    return float(np.square(np.linalg.solve(triangle, estimates.value / norms)).sum())

@@ -79,9 +79,7 @@ def _invert_lower(lower: Array) -> Array:
         return np.linalg.inv(lower.T).T  # An upper triangle needs no row swaps, so its zeros stay exact.
     half = len(lower) // 2
     inverse = np.zeros_like(lower)
-    inverse[:half, :half], inverse[half:, half:] = (
-        _invert_lower(lower[:half, :half]),
-        _invert_lower(lower[half:, half:]),
-    )
+    inverse[:half, :half] = _invert_lower(lower[:half, :half])
+    inverse[half:, half:] = _invert_lower(lower[half:, half:])
     inverse[half:, :half] = -inverse[half:, half:] @ lower[half:, :half] @ inverse[:half, :half]
     return inverse

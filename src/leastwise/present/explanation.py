@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.errors import counted, listed, printable
 from leastwise.formula import term_label
 from leastwise.inference.adjustment import Split, leading_split
 from leastwise.inference.effects import average, numeric_predictors
@@ -14,6 +13,7 @@ from leastwise.inference.importance import unique_shares
 from leastwise.models.families import GAUSSIAN
 from leastwise.present.relations import Narrator
 from leastwise.present.text import Shown, figure, html_paragraphs, share_text
+from leastwise.wording import counted, listed, printable
 
 MOST_VARIABLES = 8
 
@@ -40,7 +40,7 @@ def relations(narrator: Narrator, most: int) -> list[str]:
     """On the `most` variables that explain the most, in the formula's order."""
     fit = narrator.fit
     names = fit.design.formula.predictors
-    chosen = set(list(unique_shares(fit.least_squares or fit))[:most] if len(names) > most else names)
+    chosen = set(list(unique_shares(fit.data_alone))[:most] if len(names) > most else names)
     sentences = [sentence for name in names if name in chosen for sentence in narrator.sentences(name)]
     return sentences + [f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less."] * (
         len(names) > most
@@ -144,7 +144,7 @@ def _quality(narrator: Narrator) -> Iterator[str]:
             "which runs lower than an ordinary R²)."
         )
         return
-    plain = fit.least_squares or fit
+    plain = fit.data_alone
     around = "" if plain.measures["df_model"] < plain.solution.total_rank else " around zero"
     what = fit.design.formula.outcome.label if narrator.log_rate else narrator.outcome
     if m["rsquared"] < 0:
@@ -168,7 +168,7 @@ def _quality(narrator: Narrator) -> Iterator[str]:
 
 
 def _importance(narrator: Narrator) -> Iterator[str]:
-    fit = narrator.fit.least_squares or narrator.fit
+    fit = narrator.fit.data_alone
     if len(fit.design.formula.predictors) > 1:
         shares = [
             f"{narrator.naming.label(name)} {share_text(min(share, 1))}"

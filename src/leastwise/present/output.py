@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
+from leastwise.wording import quoted
 
 # A spreadsheet runs a cell that starts so, unless it is just a number.
 _RUNS = r"^\s*[=+@-]|^[\t\r]"

@@ -11,17 +11,17 @@ import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.checks import Checked
-from leastwise.errors import listed
 from leastwise.formula import Variable
 from leastwise.inference.effects import MAX_CURVED_LEVELS, average, numeric_predictors
 from leastwise.inference.importance import terms_with
 from leastwise.inference.scales import LOG_RATES
-from leastwise.models.bayes import Posterior
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import GAUSSIAN
 from leastwise.models.fit import Fit
+from leastwise.models.posterior import Posterior
 from leastwise.present.text import Naming, figure, level_text, share_text, short
 from leastwise.sources.dates import date_text
+from leastwise.wording import listed
 
 _MOST_LEVELS = 6
 _PLURALS = ("years", "months", "weeks", "days", "hours", "minutes", "seconds", "points")

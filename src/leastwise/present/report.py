@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from leastwise.errors import LeastwiseError, counted, printable
+from leastwise.errors import LeastwiseError
 from leastwise.inference.scales import natural_scale
 from leastwise.inference.validation import cross_validate
 from leastwise.present import summary
@@ -15,6 +15,7 @@ from leastwise.present.plots import Subject, plot, residuals
 from leastwise.present.plots.estimates import split_picture
 from leastwise.present.relations import Narrator
 from leastwise.present.text import figure, level_text, share_text
+from leastwise.wording import counted, printable
 
 _REFIT_ROWS = 50_000  # Above this, refitting a logistic model for each fold is not worth the wait.
 
@@ -54,7 +55,7 @@ def _printable(value: Any) -> Any:
 
 
 def _validation(narrator: Narrator) -> Iterator[str]:
-    fit = narrator.fit.least_squares or narrator.fit
+    fit = narrator.fit.data_alone
     folds: int | str = (
         "loo" if (fit.nobs > _REFIT_ROWS if fit.model == "logit" else fit.nobs < 50) else min(10, fit.nobs)
     )

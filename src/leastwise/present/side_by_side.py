@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from leastwise.errors import LeastwiseError, listed, printable, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.formula import term_label
 from leastwise.models.fit import Fit
 from leastwise.present.output import inert, replacing
 from leastwise.present.text import Naming, Shown, aligned, figure, html_paragraphs, html_table
+from leastwise.wording import listed, printable, quoted
 
 _MOST_IN_A_TERM = 30
 _MEASURES = {"rsquared": "R²", "rsquared_adj": "Adjusted R²", "prsquared": "Pseudo-R²", "aic": "AIC"}

@@ -4,11 +4,12 @@ import math
 from itertools import islice
 
 from leastwise.design.frame import ModelFrame
-from leastwise.errors import LeastwiseError, printable
+from leastwise.errors import LeastwiseError
 from leastwise.models.covariance import Covariance
 from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import rounded
 from leastwise.present.text import Shown, aligned, figure, level_text, short
+from leastwise.wording import printable
 
 _MOST_ROWS = 12
 

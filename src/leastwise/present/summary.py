@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.diagnostics.findings import Findings
-from leastwise.errors import counted, listed
 from leastwise.formula import term_label
-from leastwise.models.bayes import Posterior
 from leastwise.models.fit import Fit
+from leastwise.models.posterior import Posterior
 from leastwise.present.text import (
     Naming,
     Shown,
@@ -23,6 +22,7 @@ from leastwise.present.text import (
     strict,
     wrapped,
 )
+from leastwise.wording import counted, listed
 
 _MOST_IN_A_TERM, _MOST_ROWS = 12, 60
 _TITLES = {"ols": "Linear regression", "logit": "Logistic regression", "bayes": "Bayesian linear regression"}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-from leastwise.errors import printable
+from leastwise.wording import display_width, printable
 
 WIDTH = 100
 _UNIT_SUFFIX = re.compile(
@@ -90,10 +89,6 @@ def share_text(share: float) -> str:
 
 def level_text(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
-
-
-def display_width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:

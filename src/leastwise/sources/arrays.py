@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Array, Need
+from leastwise.wording import quoted
 
 TYPED = "\ue000"  # Starts the text of a cell that was a true number, which no decimal mark can then affect.
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from leastwise.errors import LeastwiseError, Note, RowError, quoted
+from leastwise.errors import LeastwiseError, Note, RowError
 from leastwise.sources import records
 from leastwise.sources.arrays import standardise
 from leastwise.sources.columns import Need, ReadOptions
@@ -29,6 +29,7 @@ from leastwise.sources.settle import sole_mark
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Header, Scan, Table, loosely
 from leastwise.sources.totals import finish_scan
+from leastwise.wording import quoted
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}

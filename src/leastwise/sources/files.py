@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from leastwise.errors import LeastwiseError, RowsUnavailableError, quoted
+from leastwise.errors import LeastwiseError, RowsUnavailableError
 from leastwise.sources.store import temporary_file, writing_temporary
+from leastwise.wording import quoted
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
 

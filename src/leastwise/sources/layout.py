@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leastwise.errors import LeastwiseError, Note, counted, listed, quoted
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.columns import ReadOptions
 from leastwise.sources.numerals import MISSING_NUMBERS
 from leastwise.sources.table import Header
+from leastwise.wording import counted, listed, quoted
 
 HEAD_ROWS = 100  # The header must lie within these; the rows after it show what the columns hold.
 MAX_COLUMNS = 100_000

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from leastwise.errors import LeastwiseError, listed, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.parallel import cores, in_parallel, merge_all
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Header, Scan, Table, numbered_row
+from leastwise.wording import listed, quoted
 
 PIECE_ROWS = 1 << 18
 _WORTH_A_THREAD = 1 << 17  # Cells.

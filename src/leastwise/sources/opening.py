@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
 from leastwise.sources.memory import ArrowTable, DictTable, PandasTable, PolarsTable
@@ -19,6 +19,7 @@ from leastwise.sources.parallel import merge_all
 from leastwise.sources.store import Store
 from leastwise.sources.streams import LazyPolarsTable, StreamTable
 from leastwise.sources.table import Header, Scan, Table
+from leastwise.wording import quoted
 
 
 @dataclass(frozen=True)

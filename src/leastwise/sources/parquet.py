@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Evidence, Survey, examine
 from leastwise.sources.files import File
@@ -18,6 +18,7 @@ from leastwise.sources.parallel import run_here
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
 from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.wording import quoted
 
 _BATCH_ROWS = 1 << 16
 

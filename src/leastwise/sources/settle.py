@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from leastwise.errors import LeastwiseError, Note, quoted
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, Array, Column, Need, ReadOptions
 from leastwise.sources.dates import days_since_1970, read_dates
 from leastwise.sources.evidence import Evidence, looks
 from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, plain_float, read_numbers
+from leastwise.wording import quoted
 
 _MARKS = {"point": ".", "comma": ","}
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0xAD: None, ord(TYPED): None}

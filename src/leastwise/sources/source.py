@@ -10,12 +10,13 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError, listed
+from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError
 from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.parallel import in_parallel, merge_all, run_here
 from leastwise.sources.settle import Decoder, Settler
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
+from leastwise.wording import listed
 
 T = TypeVar("T")
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, Note, listed, quoted, suggestion
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.arrays import Raw
 from leastwise.sources.columns import Array, Need, ReadOptions
 from leastwise.sources.evidence import Survey, examine
 from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
 from leastwise.sources.settle import clean_level
 from leastwise.sources.store import Store
+from leastwise.wording import listed, quoted, suggestion
 
 
 class Batch(NamedTuple):

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from leastwise.errors import LeastwiseError, Note, quoted
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.arrays import Coded
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.layout import Layout, is_figure, is_word
 from leastwise.sources.numerals import plain_float, read_numbers
 from leastwise.sources.settle import sole_mark
 from leastwise.sources.table import Batch, Scan, finite_sum
+from leastwise.wording import quoted
 
 _TOTAL = re.compile(
     r"(?i)\W*(?:(?:grand|overall|column|sub)[ -]?)?"

@@ -9,7 +9,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from leastwise.errors import LeastwiseError, Note, listed, quoted, suggestion
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
@@ -17,6 +17,7 @@ from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Header, Scan, Table
 from leastwise.sources.totals import finish_scan
+from leastwise.wording import listed, quoted, suggestion
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000

@@ -18,10 +18,10 @@ from matplotlib.text import Text
 
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.checks import Checked
-from leastwise.errors import printable
 from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.text import Naming
+from leastwise.wording import printable
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")

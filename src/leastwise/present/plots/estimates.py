@@ -8,8 +8,8 @@ import numpy as np
 from leastwise.errors import LeastwiseError
 from leastwise.formula import coefficient_position
 from leastwise.inference.adjustment import Split, leading_split, split_change
-from leastwise.models.bayes import Posterior
 from leastwise.models.covariance import Columns
+from leastwise.models.posterior import Posterior
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, Picture, Subject, label, legend, literal
 from leastwise.present.text import figure, level_text

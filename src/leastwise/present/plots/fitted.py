@@ -8,7 +8,7 @@ from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
 from leastwise.diagnostics.linearity import calibration_bins
 from leastwise.diagnostics.sample import Sample
-from leastwise.errors import LeastwiseError, quoted, suggestion
+from leastwise.errors import LeastwiseError
 from leastwise.inference.curves import curve
 from leastwise.inference.importance import terms_with, unique_shares
 from leastwise.inference.scales import LOG_RATES, natural_scale, response
@@ -27,6 +27,7 @@ from leastwise.present.plots.canvas import (
     points,
 )
 from leastwise.present.text import level_text
+from leastwise.wording import quoted, suggestion
 
 _MOST_LEVELS, _MOST_PANELS = 25, 9
 
@@ -198,7 +199,7 @@ def effects(subject: Subject) -> Picture:
     if not names:
         raise LeastwiseError("The model has no predictor to draw an effect of. Draw the fit instead.")
     if len(names) > _MOST_PANELS:
-        names = list(unique_shares(fit.least_squares or fit))[:_MOST_PANELS]
+        names = list(unique_shares(fit.data_alone))[:_MOST_PANELS]
     names = [str(_chosen(subject))] if subject.variable else names
     picture, panels = Picture.grid(len(names), 2 if len(names) == 4 else 3, (4.2, 3.4) if len(names) > 1 else (7, 4.4))
     for panel, name in zip(panels, names):

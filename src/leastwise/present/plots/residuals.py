@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.diagnostics.influence import pearson
 from leastwise.diagnostics.linearity import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
-from leastwise.models.fit import FULL_LEVERAGE
+from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, Subject, label, literal, points
 
@@ -30,7 +29,7 @@ def _fitted_label(subject: Subject) -> str:
 def _standardised(sample: Sample) -> Array:
     with np.errstate(all="ignore"):
         room = np.where(sample.seen.leverage < FULL_LEVERAGE, 1 - sample.seen.leverage, np.nan)
-        return np.asarray(pearson(sample.seen) / np.sqrt(sample.fit.dispersion * room))
+        return np.asarray(sample.seen.pearson / np.sqrt(sample.fit.dispersion * room))
 
 
 def _notable(extremes: Sample) -> Array:

@@ -1,0 +1,56 @@
+"""Which rows count, and the tally of those that do not."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leastwise.errors import LeastwiseError, Note
+from leastwise.numerics.doubledouble import Array
+from leastwise.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What decides whether a row counts, besides the formula's own columns."""
+
+    weights: str | None = None
+    labels: tuple[str, ...] = ()  # Further columns that must not be missing.
+    excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
+    spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
+
+
+@dataclass(frozen=True)
+class Census:
+    """How many rows were kept and why the others were not, and the range of each numeric column."""
+
+    counts: Counter[tuple[str, str]]  # By what happened, and the column that caused it or "".
+    low: Array
+    high: Array
+
+    def __add__(self, other: Census) -> Census:
+        return Census(self.counts + other.counts, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def __getitem__(self, what: str) -> int:
+        return self.counts[what, ""]
+
+    def by_column(self, what: str) -> dict[str, int]:
+        return {name: count for (reason, name), count in self.counts.items() if reason == what and name and count}
+
+    def notes(self) -> Iterator[Note]:
+        if missing := self["missing"]:
+            total = self["kept"] + missing
+            causes = listed([f"{name}: {count:,}" for name, count in self.by_column("missing").items()])
+            text = f"Dropped {missing:,} of {counted(total, 'row')} for missing values ({causes})."
+            yield Note(text, serious=missing > total / 4)
+        if self["weightless"]:
+            yield Note(f"Left out {counted(self['weightless'], 'row')} of weight 0.")
+        if self["excluded"]:
+            yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
+
+    def require_rows(self) -> None:
+        if not self["kept"]:
+            raise LeastwiseError(f"No rows are left to fit. {' '.join(map(str, self.notes()))} Check those columns.")

@@ -1,0 +1,55 @@
+"""Which columns a formula needs from a table, and in which roles."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from leastwise.design.design import Design
+from leastwise.design.frame import ModelFrame
+from leastwise.design.masking import Mask
+from leastwise.errors import LeastwiseError
+from leastwise.formula import Formula, parse, point_at
+from leastwise.sources import Column, MissingColumnError, Need, Source, Table, select
+
+
+def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:
+    """Parse a formula, with `.` standing for the columns other than the outcome's and the `reserved` ones."""
+    if not isinstance(text, str):
+        raise LeastwiseError(f'The formula comes first and is text, such as "y ~ x", not a {type(text).__name__}.')
+    formula = parse(text)
+    if formula.dot is None and not formula.idle_removals:
+        return formula
+    removed = [name for term in formula.idle_removals for variable in term for name in variable.columns]
+    known = list(filter(None, dict.fromkeys([*formula.outcome.columns, *formula.predictors, *removed, *reserved])))
+    try:
+        names = table.names(known)
+    except MissingColumnError as error:
+        raise point_at(text, error.name, error.message) from None
+    if formula.dot is None:
+        return formula
+    if not (others := tuple(name for name in names if name not in (*formula.outcome.columns, *reserved))):
+        raise LeastwiseError("The . in the formula stands for the other columns, and there are none. Write ~ 1.")
+    return parse(text, others)
+
+
+def predictor_needs(formula: Formula) -> Iterable[Need]:
+    for variable in formula.variables:
+        bare = variable.expression.kind == "column" and variable.kind != "number"
+        for name in variable.columns:
+            yield Need(name, "number" if not bare else "auto" if variable.kind == "auto" else "labels")
+
+
+def select_for(
+    formula: Formula, table: Table, needs: Iterable[Need], like: Mapping[str, Column] | None = None
+) -> Source:
+    try:
+        return select(table, needs, like)
+    except MissingColumnError as error:
+        raise point_at(formula.text, error.name, error.message) from None
+
+
+def frame_for_new(design: Design, table: Table, also: Iterable[Need] = ()) -> ModelFrame:
+    """New rows, read with the column types and formats of the fit."""
+    labelled = [factor.column for factor in design.factors if factor.column]
+    numeric = [name for name in design.formula.predictors if name in design.numbers]
+    needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
+    source = select_for(design.formula, table, needs, {**design.labels, **design.numbers})
+    return ModelFrame(source, design, Mask(), outcome=False)
