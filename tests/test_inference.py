@@ -9,7 +9,7 @@ from sklearn import metrics
 from support import close, notes, refused
 
 import leastwise as lw
-from leastwise.inference.tukey import tukey_p
+from leastwise.inference.tukey import Tukey
 
 MASS = "body_mass_g ~ flipper_length_mm"
 
@@ -115,7 +115,11 @@ def test_a_logged_outcome_answers_with_a_median_and_says_so(penguins):
 @pytest.mark.parametrize(("groups", "df"), [(2, 1), (3, 5), (10, 40), (50, 3000)])
 def test_the_studentized_range(groups, df):
     sizes = np.array([0.3, 2, 3.5, 5])
-    close(tukey_p(sizes, groups, df), stats.studentized_range.sf(sizes * np.sqrt(2), groups, df), 6, 1e-11)
+    tukey, theirs = Tukey(groups, df), stats.studentized_range(groups, df)
+    close(list(map(tukey.p, sizes)), theirs.sf(sizes * np.sqrt(2)), 6, 1e-11)
+    for alpha in (0.9, 0.05):
+        close(theirs.sf(tukey.critical(alpha) * np.sqrt(2)), alpha, 6)
+    close(Tukey(2, df).critical(1e-6), stats.t.isf(5e-7, df))  # So far out, SciPy's range is no reference.
 
 
 def test_species_accounts_for_the_fall_in_the_flipper_slope(penguins):

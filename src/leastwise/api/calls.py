@@ -60,7 +60,7 @@ def fit_model(
         ):
             raise LeastwiseError(f'{option} maps column names to text, as in {option}={{"mass": "kg"}}.')
     fit, frame = fit_table(model, formula, table, options, exclude)
-    used = [*fit.design.formula.outcome.columns, *fit.design.formula.predictors]
+    used = fit.design.formula.columns
     if unused := [name for name in (*(units or ()), *(labels or ())) if name not in used]:
         table.names([*used, *unused])  # Refuses a misspelt column.
     naming = Naming({**frame.source.scan.units, **(units or {})}, {**frame.source.scan.labels, **(labels or {})})

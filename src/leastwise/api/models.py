@@ -12,7 +12,8 @@ from leastwise.api.result import Measure, Result
 from leastwise.diagnostics.influence import influence
 from leastwise.errors import LeastwiseError, announce, require_choice
 from leastwise.inference.adjustment import split_change
-from leastwise.inference.hypotheses import WaldTest, anova, stated, wald_test
+from leastwise.inference.anova import anova
+from leastwise.inference.hypotheses import WaldTest, stated, wald_test
 from leastwise.inference.profile import profile_intervals
 from leastwise.inference.validation import LinearValidation, LogisticValidation, cross_validate
 from leastwise.models.posterior import Posterior

@@ -31,7 +31,7 @@ from leastwise.present.output import replacing
 from leastwise.present.relations import Narrator
 from leastwise.present.summary import summary
 from leastwise.present.text import Naming, Shown
-from leastwise.sources import Block, Need, open_new_rows
+from leastwise.sources import Need, open_new_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,8 +99,7 @@ class Result:
             state["_largest_leverage"] = self._largest_leverage
             source = self._frame.source
             if source.size * len(source.reader.decoders) <= _PICKLED_CELLS and not source.remote:
-                block = Block.stacked(list(source.each(lambda block: block, 1)))
-                state["_rows"] = replace(self._frame, source=source.holding(block, source.table.index))
+                state["_rows"] = replace(self._frame, source=source.holding(source.whole(), source.table.index))
         return state
 
     @property

@@ -64,6 +64,12 @@ class ModelFrame:
     def width(self, precise: bool = False) -> int:
         return self.design.structure.width * (8 if precise else 1)
 
+    def source_codes(self, name: str) -> Array:
+        """For each level of the factor on this column, a code that stands for it in the source."""
+        levels = self.design.factor_of(name).find(self.source.levels[name].levels)
+        known, first = np.unique(levels, return_index=True)
+        return np.asarray(first[known >= 0])
+
     def with_labels(self, names: Sequence[str]) -> ModelFrame:
         """The same rows, with further columns read as labels."""
         if all(name in self.source.levels for name in names):

@@ -79,7 +79,7 @@ def learn(
 def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
     """With every level that the source has, and nothing centred yet."""
     structure = structure_of(formula, frozenset(source.numbers))
-    used = {*formula.outcome.columns, *formula.predictors}
+    used = set(formula.columns)
     return Design(
         structure,
         numbers={name: column for name, column in source.numbers.items() if name in used},

@@ -6,7 +6,7 @@ from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Mask
 from leastwise.errors import LeastwiseError
-from leastwise.formula import Formula, parse, point_at
+from leastwise.formula import Formula, parse, point_at, term_columns
 from leastwise.sources import Column, MissingColumnError, Need, Source, Table, select
 
 
@@ -17,8 +17,8 @@ def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:
     formula = parse(text)
     if formula.dot is None and not formula.idle_removals:
         return formula
-    removed = [name for term in formula.idle_removals for variable in term for name in variable.columns]
-    known = list(filter(None, dict.fromkeys([*formula.outcome.columns, *formula.predictors, *removed, *reserved])))
+    removed = term_columns(*formula.idle_removals)
+    known = list(filter(None, dict.fromkeys([*formula.columns, *removed, *reserved])))
     try:
         names = table.names(known)
     except MissingColumnError as error:

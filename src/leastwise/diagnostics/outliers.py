@@ -10,7 +10,6 @@ from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.sample import Examination, Sample, examine
 from leastwise.errors import LeastwiseError
-from leastwise.inference.validation import leave_one_out
 from leastwise.models.fit import Fit
 from leastwise.models.fitting import fit_source
 from leastwise.models.observed import FULL_LEVERAGE
@@ -40,7 +39,7 @@ def _surprising(extremes: Sample) -> Array:
     leverage, rank = measures["leverage"], fit.solution.total_rank
     with np.errstate(all="ignore"):
         if fit.model == "logit":
-            eta = leave_one_out(fit.solution, fit.family, extremes.rows)
+            eta = extremes.seen.left_out
             chance = special.expit(eta * (2 * extremes.rows.outcome - 1)) * fit.nobs / 2
             heavy = measures["cooks"] * rank > 0.1
         else:
@@ -63,11 +62,7 @@ def _described(frame: ModelFrame, extremes: Sample, positions: Array) -> str:
     if len(names) > 1 or not len(at := np.flatnonzero(extremes.positions == positions[0])):
         return f"Rows {listed(names, _MOST_ROWS)}" + (f" ({counting[2:]})" if counting else "")
     formula, numbers = extremes.fit.design.formula, extremes.fit.design.numbers
-    shown = [
-        name
-        for name in (*formula.outcome.columns, *formula.predictors)
-        if name in numbers and numbers[name].kind == "number"
-    ]
+    shown = [name for name in formula.columns if name in numbers and numbers[name].kind == "number"]
     values = ", ".join(f"{name} = {extremes.rows.values(name)[at[0]]:.6g}" for name in shown[:3])
     return f"Row {names[0]}" + (f" ({'; '.join(filter(None, [counting[2:], values]))})" if counting or values else "")
 

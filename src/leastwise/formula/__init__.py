@@ -2,7 +2,17 @@
 
 from leastwise.formula.hypotheses import coefficient_position, parse_statements
 from leastwise.formula.parser import parse
-from leastwise.formula.syntax import COMPARISONS, Expression, Formula, Term, Variable, spell, term_label, written
+from leastwise.formula.syntax import (
+    COMPARISONS,
+    Expression,
+    Formula,
+    Term,
+    Variable,
+    spell,
+    term_columns,
+    term_label,
+    written,
+)
 from leastwise.formula.tokens import point_at
 
 __all__ = [
@@ -16,6 +26,7 @@ __all__ = [
     "parse_statements",
     "point_at",
     "spell",
+    "term_columns",
     "term_label",
     "written",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -64,6 +64,11 @@ def term_label(term: Term) -> str:
     return ":".join(variable.label for variable in term) or "Intercept"
 
 
+def term_columns(*terms: Term) -> KeysView[str]:
+    """The columns that these terms read, in order."""
+    return dict.fromkeys(name for term in terms for variable in term for name in variable.columns).keys()
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     text: str
@@ -79,7 +84,14 @@ class Formula:
     @cached_property
     def predictors(self) -> tuple[str, ...]:
         """The columns on the right of the formula."""
-        return tuple(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+        return tuple(term_columns(*self.terms))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.outcome.columns + self.predictors
+
+    def terms_with(self, column: str) -> list[Term]:
+        return [term for term in self.terms if any(column in variable.columns for variable in term)]
 
     def rewritten(self, terms: tuple[Term, ...] | None = None, outcome: str | None = None) -> str:
         """The text of this formula with other terms or another outcome."""

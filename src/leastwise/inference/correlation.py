@@ -9,7 +9,7 @@ from leastwise.errors import LeastwiseError, Note, RowError
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
-from leastwise.sources import Block, Need, Table, select
+from leastwise.sources import Block, Need, Source, Table, select
 from leastwise.wording import listed, quoted
 
 MAX_COLUMNS = 2_000
@@ -29,55 +29,56 @@ def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tupl
             f"A correlation needs two numeric columns with rows. There are {len(names)} among {listed(asked)}."
         )
 
+    x, y = np.triu_indices(len(names), 1)
+    count, sums, squares, products = _pair_sums(source, names)
+    with np.errstate(all="ignore"):
+        spread = squares - sums * sums / count
+        spread[spread <= 1e-12 * squares] = np.nan
+        r = ((products - sums * sums.T / count) / np.sqrt(spread) / np.sqrt(spread.T))[x, y].clip(-1, 1)
+        tests = _tested(r, count[x, y], alpha)
+    notes = [note for note in source.scan.notes if columns is not None or "text column" not in note.text]
+    if undefined := [f"{names[a]} with {names[b]}" for a, b in zip(x[np.isnan(r)], y[np.isnan(r)])]:
+        cause = "one of the two is constant on the rows that they share"
+        notes.append(Note(f"NaN for {listed(undefined, 3)}: {cause}.", serious=True))
+    return {"x": [names[at] for at in x], "y": [names[at] for at in y]} | tests, notes
+
+
+def _tested(r: Array, n: Array, alpha: float) -> Columns:
+    """By Student's t, with Fisher's interval."""
+    df = np.where(n > 2, n - 2, np.nan)
+    p = 2 * special.stdtr(df, -np.abs(r) * np.sqrt(df / (1 - r * r)))
+    reach = -special.ndtri(alpha / 2) / np.sqrt(np.where(n > 3, n - 3, np.nan))
+    lower, upper = np.tanh(np.arctanh(r) - reach), np.tanh(np.arctanh(r) + reach)
+    return {"nobs": n.astype(int), "estimate": r, "p": p, "ci_lower": lower, "ci_upper": upper}
+
+
+def _pair_sums(source: Source, names: Sequence[str]) -> Array:
+    """Four matrices, each over the rows that a pair shares: their count, and the sums of x, of x² and of xy."""
+
     def values_of(block: Block) -> Array:
         values = np.ones((len(names) + 1, block.size))
         np.concatenate([block.numbers[name] for name in names], out=values[:-1].reshape(-1), casting="unsafe")
         return values
 
     glimpse = np.hstack(source.peek(lambda block: [values_of(block)[:-1]]))
-    centres = np.array([np.median(found) if len(found := row[np.isfinite(row)]) else 0 for row in glimpse])[:, None]
+    glimpse = np.sort(np.where(np.isfinite(glimpse), glimpse, np.nan))
+    medians = np.nan_to_num(np.take_along_axis(glimpse, np.isfinite(glimpse).sum(axis=1, keepdims=True) // 2, axis=1))
 
     def work(block: Block) -> Array:
         values = values_of(block)
-        values[:-1] -= centres
+        values[:-1] -= medians
         with np.errstate(all="ignore"):
             products = cross_product(values)
         if np.isfinite(products).all():
-            pairs = np.ones((len(names), len(names)))
-            return np.array(
-                [
-                    pairs * block.size,
-                    pairs * products[:-1, -1:],
-                    pairs * products.diagonal()[:-1, None],
-                    products[:-1, :-1],
-                ]
-            )
+            sums, squares = products[:-1, -1:], products.diagonal()[:-1, None]
+            return np.array(np.broadcast_arrays(block.size, sums, squares, products[:-1, :-1]))
         if (huge := np.argwhere(np.abs(values) > 1e100)).size:
-            raise RowError(
-                block.start + int(huge[0, 1]),
-                f"Column {quoted(names[huge[0, 0]])} holds an infinite or huge value at @row. Correct it.",
-            )
+            cause = f"Column {quoted(names[huge[0, 0]])} holds an infinite or huge value"
+            raise RowError(block.start + int(huge[0, 1]), f"{cause} at @row. Correct it.")
         present = 1.0 * ~np.isnan(values[:-1])
         values = np.nan_to_num(values[:-1], copy=False)
         return np.array(
             [cross_product(present), values @ present.T, np.square(values) @ present.T, cross_product(values)]
         )
 
-    count, sums, squares, products = source.reduce(work, len(names))
-    x, y = np.triu_indices(len(names), 1)
-    with np.errstate(all="ignore"):
-        spread = squares - sums * sums / count
-        spread[spread <= 1e-12 * squares] = np.nan
-        r = ((products - sums * sums.T / count) / np.sqrt(spread) / np.sqrt(spread.T))[x, y].clip(-1, 1)
-        n = count[x, y]
-        df = np.where(n > 2, n - 2, np.nan)
-        p = 2 * special.stdtr(df, -np.abs(r) * np.sqrt(df / (1 - r * r)))
-        reach = -special.ndtri(alpha / 2) / np.sqrt(np.where(n > 3, n - 3, np.nan))
-        lower, upper = np.tanh(np.arctanh(r) - reach), np.tanh(np.arctanh(r) + reach)
-    notes = [note for note in source.scan.notes if columns is not None or "text column" not in note.text]
-    if undefined := [f"{names[a]} with {names[b]}" for a, b in zip(x[np.isnan(r)], y[np.isnan(r)])]:
-        notes.append(
-            Note(f"NaN for {listed(undefined, 3)}: one of the two is constant on the rows that they share.", True)
-        )
-    pairs = {"x": [names[at] for at in x], "y": [names[at] for at in y], "nobs": n.astype(int)}
-    return pairs | {"estimate": r, "p": p, "ci_lower": lower, "ci_upper": upper}, notes
+    return source.reduce(work, len(names))

@@ -15,19 +15,23 @@ from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block
 
 
+def typical_row(rows: Block) -> Block:
+    """Each column at its median or commonest level."""
+    numbers = {name: np.quantile(values, [0.5], method="lower").astype(float) for name, values in rows.numbers.items()}
+    codes = {
+        name: np.bincount(codes[codes >= 0], minlength=1).argmax(0, keepdims=True) for name, codes in rows.codes.items()
+    }
+    return Block(0, 1, numbers, codes)
+
+
 def curve(fit: Fit, frame: ModelFrame, rows: Block, varied: Mapping[str, Array], alpha: float) -> Columns:
-    """In the outcome's own units. Other columns stand at their median or commonest level among `rows`.
+    """In the outcome's own units. Other columns stand at the values that are typical of `rows`.
 
     `varied` gives numbers, or for a column of levels its codes in the frame's source.
     """
     size = max((len(values) for values in varied.values()), default=1)
-    typical = {
-        name: np.full(size, np.quantile(values, 0.5, method="lower"), float) for name, values in rows.numbers.items()
-    }
-    commonest = {
-        name: np.full(size, np.bincount(codes[codes >= 0], minlength=1).argmax()) for name, codes in rows.codes.items()
-    }
+    block = typical_row(rows).take(np.zeros(size, np.intp))
     for name, values in varied.items():
-        (typical if name in typical else commonest)[name] = values
+        (block.numbers if name in block.numbers else block.codes)[name] = values
     predictor = Predictor(fit, replace(frame, mask=Mask(), outcome=False), natural_scale(fit), alpha)
-    return predictor(Block(0, size, typical, commonest))[0]
+    return predictor(block)[0]

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from leastwise.formula import Term
+from leastwise.formula import term_columns
 from leastwise.models.fit import Fit
 from leastwise.models.submodels import estimable_part, projection, tested, without_levels
-
-
-def terms_with(fit: Fit, name: str) -> list[Term]:
-    return [term for term in fit.design.formula.terms if any(name in variable.columns for variable in term)]
 
 
 def unique_shares(fit: Fit) -> dict[str, float]:
@@ -19,9 +15,9 @@ def unique_shares(fit: Fit) -> dict[str, float]:
     design, solution, shares = fit.design, fit.solution, {}
     total = fit.measures["null_deviance"] if fit.model == "logit" else fit.measures["ssr"] + fit.measures["ess"]
     for name in design.formula.predictors:
-        terms = terms_with(fit, name)
-        others = {c for term in terms for variable in term for c in variable.columns} - {name}
-        if any({*terms_with(fit, other)} <= {*terms} for other in others):
+        terms = design.formula.terms_with(name)
+        others = term_columns(*terms) - {name}
+        if any({*design.formula.terms_with(other)} <= {*terms} for other in others):
             shares[name] = float("nan")  # It cannot be left out without taking another variable along.
         elif design.eliminated_term not in terms:
             columns = design.columns_of(terms)

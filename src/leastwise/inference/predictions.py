@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
+from leastwise.design.masking import Census
 from leastwise.design.rows import Rows
 from leastwise.errors import Note
 from leastwise.inference.scales import response
@@ -33,30 +34,26 @@ class Trouble:
     leverage: float = 0.0
 
     def __add__(self, other: Trouble) -> Trouble:
-        return Trouble(
-            self.counts + other.counts, {**other.examples, **self.examples}, max(self.leverage, other.leverage)
-        )
+        examples = {**other.examples, **self.examples}
+        return Trouble(self.counts + other.counts, examples, max(self.leverage, other.leverage))
 
     def notes(self, fit: Fit, largest: Callable[[], float] | None) -> Iterator[Note]:
         """With `largest`, the largest fitted leverage, also say whether rows lie well outside the data."""
         if count := self.counts["unseen"]:
-            example = self.examples["unseen"]
-            yield Note(f"NaN for {counted(count, 'row')} with a level that the fit never saw, such as {example}.", True)
+            cause = f"a level that the fit never saw, such as {self.examples['unseen']}"
+            yield Note(f"NaN for {counted(count, 'row')} with {cause}.", serious=True)
         if count := self.counts["inestimable"]:
             cause = "an empty cell, or values that break the relation among the aliased columns"
-            yield Note(f"NaN for {counted(count, 'row')} that the fitted data cannot speak for: {cause}.", True)
+            yield Note(f"NaN for {counted(count, 'row')} that the fitted data cannot speak for: {cause}.", serious=True)
         if largest is None:
             return
         ending = "This is extrapolation, and the fitted relation may not hold there."
+        outside = "Predicting well outside the data"
         if count := self.counts["far"]:
-            yield Note(
-                f"Predicting well outside the data in {counted(count, 'row')}: {self.examples['far']}. {ending}", True
-            )
+            yield Note(f"{outside} in {counted(count, 'row')}: {self.examples['far']}. {ending}", serious=True)
         elif self.leverage > _FAR_LEVERAGE * _typical_leverage(fit) and self.leverage > _FAR_LEVERAGE * largest():
             names = listed(fit.design.formula.predictors)
-            yield Note(
-                f"Predicting well outside the data: no fitted row has such a combination of {names}. {ending}", True
-            )
+            yield Note(f"{outside}: no fitted row has such a combination of {names}. {ending}", serious=True)
 
 
 def _typical_leverage(fit: Fit) -> float:
@@ -72,10 +69,15 @@ def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
     def work(rows: Rows) -> list[float]:
         table = solution.project(rows, slice(solution.directions.stop))
         spread, slope = solution.spread(rows, table[1:]), family.respond(table[0])[1]
-        leverage = spread * (1 if slope is None else slope) * (1 if rows.weights is None else rows.weights)
+        leverage = rows.weighted(spread if slope is None else spread * slope)
         return [float(spread[leverage < FULL_LEVERAGE].max(initial=0))]
 
     return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
+
+
+def table_columns(fit: Fit) -> list[str]:
+    for_a_new_row = [] if fit.model == "logit" else ["pi_lower", "pi_upper"]
+    return ["estimate", "se", "ci_lower", "ci_upper", *for_a_new_row, "extrapolated"]
 
 
 class Predictor:
@@ -95,29 +97,14 @@ class Predictor:
         fit, solution = self.fit, self.fit.solution
         rows, census = self.encoder.encode(block)
         table = solution.project(rows)
-        known = (np.abs(table[solution.directions.stop :]) <= 1).all(axis=0)
+        known = (np.abs(table[solution.aliases]) <= 1).all(axis=0)
         eta = table[0] + fit.design.outcome_centre
         eta[~known] = np.nan
         mean, slope = self.family.respond(eta)
         spread = solution.spread(rows, table[solution.directions])
-        counts, examples = Counter(inestimable=rows.size - int(known.sum()), unseen=census["unseen"]), {}
-        for name in census.by_column("unseen"):
-            factor = next(factor for factor in fit.design.factors if factor.column == name)
-            labels = [self.levels[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
-            examples["unseen"] = f"{quoted(labels[int(factor.find(labels).argmin())])} in {name}"
-        outside, far = np.zeros(rows.size, bool), np.zeros(rows.size, bool)
-        for name, least, most in zip(self.encoder.names, census.low, census.high):
-            if name in fit.design.formula.predictors:
-                low, high = fit.ranges[name]
-                if least < low or most > high:
-                    beyond = np.maximum(low - rows.values(name), rows.values(name) - high)
-                    outside |= beyond > fit.design.numbers[name].rounding * max(-low, high)
-                    far |= beyond > _FAR_SHARE * (high - low)
-                    if beyond.max() > _FAR_SHARE * (high - low):
-                        show = date_text if fit.design.numbers[name].kind == "date" else "{:.10g}".format
-                        value = show(rows.values(name)[beyond.argmax()])
-                        examples["far"] = f"{name} is {value}, and the fitted rows run from {show(low)} to {show(high)}"
-        counts["far"] = int(np.count_nonzero(far))
+        outside, trouble = self._outside_ranges(rows, census)
+        trouble += self._unseen(block, census)
+        trouble += Trouble(Counter(inestimable=rows.size - int(known.sum())), {}, spread.max(initial=0, where=known))
         columns: Columns = {"estimate": mean}
         if self.alpha is not None:
             columns |= self._intervals(rows, slope, self.alpha)
@@ -126,7 +113,31 @@ class Predictor:
             for name, values in columns.items():
                 columns[name] = np.full(block.size, False if values.dtype == bool else np.nan)
                 columns[name][rows.kept] = values
-        return columns, Trouble(counts, examples, float(spread.max(initial=0, where=known)))
+        return columns, trouble
+
+    def _unseen(self, block: Block, census: Census) -> Trouble:
+        for name in census.by_column("unseen"):
+            labels = [self.levels[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
+            label = labels[int(self.fit.design.factor_of(name).find(labels).argmin())]
+            return Trouble(Counter(unseen=census["unseen"]), {"unseen": f"{quoted(label)} in {name}"})
+        return Trouble()
+
+    def _outside_ranges(self, rows: Rows, census: Census) -> tuple[Array, Trouble]:
+        """Which rows lie outside some variable's fitted range, and word of those that are well outside."""
+        design, examples = self.fit.design, {}
+        outside, far = np.zeros(rows.size, bool), np.zeros(rows.size, bool)
+        for name, least, most in zip(self.encoder.names, census.low.tolist(), census.high.tolist()):
+            low, high = self.fit.ranges[name]
+            if name in design.formula.predictors and (least < low or most > high):
+                values, column = rows.values(name), design.numbers[name]
+                beyond = np.maximum(low - values, values - high)
+                outside |= beyond > column.rounding * max(-low, high)
+                if (own := beyond > _FAR_SHARE * (high - low)).any():
+                    far |= own
+                    show = date_text if column.kind == "date" else "{:.10g}".format
+                    worst = show(values[beyond.argmax()])
+                    examples["far"] = f"{name} is {worst}, and the fitted rows run from {show(low)} to {show(high)}"
+        return outside, Trouble(Counter(far=int(np.count_nonzero(far))), examples)
 
     def _intervals(self, rows: Rows, slope: Array | None, alpha: float) -> Columns:
         """Found for the linear predictor and then carried across, so a probability's stay within 0 to 1."""
@@ -135,7 +146,5 @@ class Predictor:
         if fit.model != "logit":
             weights = rows.values(self.weights) if self.weights else 1.0
             ends += fit.covariance.interval(estimates, alpha, fit.dispersion / np.where(weights > 0, weights, np.nan))
-        se = np.sqrt(fit.covariance.variance(estimates)) * (1 if slope is None else slope)
-        return {"se": se} | dict(
-            zip(("ci_lower", "ci_upper", "pi_lower", "pi_upper"), (self.family.respond(e)[0] for e in ends))
-        )
+        se = fit.covariance.se(estimates) * (1 if slope is None else slope)
+        return dict(zip(table_columns(fit)[1:], [se, *(self.family.respond(end)[0] for end in ends)]))

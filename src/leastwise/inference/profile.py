@@ -15,13 +15,13 @@ from leastwise.numerics.doubledouble import Array
 
 
 def profile_intervals(fit: Fit, frame: ModelFrame, alpha: float) -> tuple[Array, Array]:
-    if fit.covariance.name != "classical":
+    if fit.covariance.robust:
         raise LeastwiseError(
             f'A profile interval would ignore the {fit.covariance.name} standard errors. Use method="wald".'
         )
     design, newton, critical = fit.design, Newton.like(fit, frame), fit.covariance.critical(alpha)
     if design.eliminated is not None:
-        warn(f"The levels of {design.factors[design.eliminated].variable.label} are too many to profile, and are NaN.")
+        warn(f"The levels of {design.eliminated_factor.variable.label} are too many to profile, and are NaN.")
     ends = np.full((2, len(design.names)), np.nan)
     for at, column in enumerate(design.columns):
         if column.name and fit.solution.kept[at]:
@@ -32,7 +32,7 @@ def profile_intervals(fit: Fit, frame: ModelFrame, alpha: float) -> tuple[Array,
 def _end(fit: Fit, newton: Newton, column: int, target: float) -> float:
     """Secant steps on the signed root of the deviance, which is nearly straight in the coefficient."""
     estimate = fit.solution.dense_coefficients()[[column]]
-    centre, se = float(estimate.value[0]), math.sqrt(fit.covariance.variance(estimate)[0])
+    centre, se = float(estimate.value[0]), float(fit.covariance.se(estimate)[0])
     start, previous, offset = fit.solution, (0.0, 0.0), target * se
     for _ in range(40):
 

@@ -36,6 +36,12 @@ def can_undo(outcome: Expression) -> bool:
     return outcome.kind in (*LOG_RATES, "sqrt")
 
 
+def untransformed(fit: Fit) -> Expression:
+    """The outcome with any log or square root undone."""
+    outcome = fit.design.formula.outcome.expression
+    return outcome.operands[0] if can_undo(outcome) else outcome
+
+
 def natural_scale(fit: Fit) -> str:
     """The outcome's own units, where they can be had."""
     return "original" if can_undo(fit.design.formula.outcome.expression) else "formula"
@@ -53,13 +59,16 @@ def response(fit: Fit, scale: str) -> Family:
     return Family("median", undo.respond, undo.curvature, GAUSSIAN.deviance)
 
 
+def event(fit: Fit) -> str:
+    """What a logistic model gives the probability of."""
+    outcome = fit.design.formula.outcome.expression
+    return str(outcome) if outcome.operands else f"{outcome} = {fit.options.event}"
+
+
 def quantity(fit: Fit, scale: str) -> str:
     """What a prediction on `scale` is a prediction of."""
-    outcome = fit.design.formula.outcome
     if fit.model == "logit":
-        return f"probability that {outcome.expression}" + (
-            "" if outcome.expression.operands else f" = {fit.options.event}"
-        )
-    return (
-        f"median {outcome.expression.operands[0]}" if response(fit, scale).name == "median" else f"mean {outcome.label}"
-    )
+        return f"probability that {event(fit)}"
+    if response(fit, scale).name == "median":
+        return f"median {untransformed(fit)}"
+    return f"mean {fit.design.formula.outcome.label}"

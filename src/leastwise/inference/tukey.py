@@ -5,32 +5,43 @@ import math
 import numpy as np
 from scipy import special
 
-from leastwise.numerics.doubledouble import Array
 
+class Tukey:
+    """The distribution of the largest t statistic among all pairs of some groups' means."""
 
-def tukey_p(statistic: Array, groups: int, df: float) -> Array:
-    """The chance that the largest of all pairs' t statistics is beyond each of these."""
-    if math.isinf(df):
-        scales, masses = np.ones(1), np.ones(1)
-    else:
-        # The estimated standard deviation over the true one, on a grid in logs, far into its lower tail.
-        reach = 9 / math.sqrt(2 * df)
-        logs = np.arange(-max(2 * reach, 45 / df), min(reach, 3), min(reach / 16, 0.08))
-        scales, masses = np.exp(logs), special.softmax(df * (logs - np.exp(2 * logs) / 2))
-    top = np.arange(-7, 16, 0.2)  # The largest of the group means.
-    below = special.ndtr(top)
-    density = 0.2 * groups * np.exp(-top * top / 2) / math.sqrt(2 * math.pi) * below ** (groups - 1)
+    def __init__(self, groups: int, df: float) -> None:
+        self.groups, self.df = groups, df
+        self.scales = self.masses = np.ones(1)
+        if not math.isinf(df):
+            # The estimated standard deviation over the true one, on a grid in logs, far into its lower tail.
+            reach = 9 / math.sqrt(2 * df)
+            logs = np.arange(-max(2 * reach, 45 / df), min(reach, 3), min(reach / 16, 0.08))
+            self.scales, self.masses = np.exp(logs), special.softmax(df * (logs - np.exp(2 * logs) / 2))
+        self.top = np.arange(-7, 16, 0.2)  # The largest of the group means.
+        self.below = special.ndtr(self.top)
+        self.density = (
+            0.2 * groups * np.exp(-np.square(self.top) / 2) / math.sqrt(2 * math.pi) * self.below ** (groups - 1)
+        )
 
-    def tail(size: float) -> float:
-        share = np.minimum(special.ndtr(top - math.sqrt(2) * abs(size) * scales[:, None]) / below, 1)
-        return float(masses @ -np.expm1(special.xlog1py(groups - 1, -share)) @ density)
+    def p(self, statistic: float) -> float:
+        share = np.minimum(
+            special.ndtr(self.top - math.sqrt(2) * abs(statistic) * self.scales[:, None]) / self.below, 1
+        )
+        return min(float(self.masses @ -np.expm1(special.xlog1py(self.groups - 1, -share)) @ self.density), 1)
 
-    return np.minimum([tail(size) for size in statistic], 1)
+    def critical(self, alpha: float) -> float:
+        """Secant steps on the level of a single t test, of which the p-value is very nearly a power."""
 
+        def t_at(log_level: float) -> float:
+            return -float(special.stdtrit(self.df, math.exp(log_level) / 2))
 
-def tukey_critical(alpha: float, groups: int, df: float) -> float:
-    low, high = -12.0, 12.0  # In logs.
-    for _ in range(45):
-        middle = (low + high) / 2
-        low, high = (middle, high) if tukey_p(np.exp([middle]), groups, df)[0] > alpha else (low, middle)
-    return math.exp(low)
+        level, slope = math.log(alpha / math.comb(self.groups, 2)), 1.0  # Bonferroni's.
+        miss = math.log(self.p(t_at(level)) / alpha)
+        for _ in range(50):
+            step = min(-miss / slope, math.log(alpha) - level)
+            level += step
+            if abs(step) < 1e-6:
+                break
+            miss, before = math.log(self.p(t_at(level)) / alpha), miss
+            slope = max((miss - before) / step, 1e-6)
+        return t_at(level)

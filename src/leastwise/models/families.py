@@ -15,6 +15,10 @@ class Family:
     curvature: Callable[[Array], Array] | None  # The slope's own slope, over the slope; from the mean.
     deviance: Callable[[Array, Array], Array]  # Of each outcome at its linear predictor.
 
+    @property
+    def linear(self) -> bool:
+        return self.curvature is None
+
 
 def _identity(eta: Array) -> tuple[Array, None]:
     return eta, None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,11 +19,14 @@ from leastwise.models.fit import Fit, Options
 from leastwise.models.logit import fit_logit
 from leastwise.models.ols import fit_ols
 from leastwise.models.sandwich import COVARIANCES
+from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Need, Source, Table
 from leastwise.sources.parallel import one_blas_thread
 
+Fitted: TypeAlias = tuple[Fit, ModelFrame]
 
-def fit_table(model: str, text: str, table: Table, options: Options, exclude: Any = None) -> tuple[Fit, ModelFrame]:
+
+def fit_table(model: str, text: str, table: Table, options: Options, exclude: Any = None) -> Fitted:
     _require_valid(options)
     formula = read_formula(text, table, [name for name in (options.weights, options.cluster) if name])
     mask = Mask(options.weights, labels=(options.cluster,) if options.cluster else ())
@@ -50,13 +53,18 @@ def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
     ]
 
 
-def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
+def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> Fitted:
     # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
     with one_blas_thread() if len(source.pieces) > 1 and len(formula.terms) < 500 else nullcontext():
         return _fit(model, formula, source, mask, options)
 
 
-def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> tuple[Fit, ModelFrame]:
+def refit_without(fit: Fit, frame: ModelFrame, positions: Array) -> Fitted:
+    mask = replace(frame.mask, excluded=np.union1d(frame.mask.excluded, positions))
+    return fit_source(fit.model, fit.design.formula, frame.source, mask, fit.options)
+
+
+def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> Fitted:
     if model == "logit":
         outcome, event = binary_outcome(formula, source, options.event)
         learned = learn(source, formula, mask, outcome, centre_outcome=False)

@@ -88,7 +88,9 @@ class Solution:
 
     def can_estimate(self, rows: Rows) -> Array:
         """Whether each row keeps to the relations among the aliased columns, at a level that had weight."""
-        known: Array = np.abs(self.project(rows, self.aliases)).max(axis=0, initial=0) <= 1
+        known = np.ones(rows.size, bool)
+        if not self.kept.all():
+            known &= (np.abs(self.project(rows, self.aliases)) <= 1).all(axis=0)
         if self.level_variance is not None:
             known &= (self.level_variance[rows.levels] > 0) | (rows.levels == self.design.eliminated_factor.reference)
         return known

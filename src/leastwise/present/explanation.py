@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.formula import term_label
 from leastwise.inference.adjustment import Split, leading_split
-from leastwise.inference.effects import average, numeric_predictors
+from leastwise.inference.averages import average, numeric_predictors
 from leastwise.inference.importance import unique_shares
 from leastwise.models.families import GAUSSIAN
 from leastwise.present.relations import Narrator

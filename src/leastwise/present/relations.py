@@ -12,8 +12,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.checks import Checked
 from leastwise.formula import Variable
-from leastwise.inference.effects import MAX_CURVED_LEVELS, average, numeric_predictors
-from leastwise.inference.importance import terms_with
+from leastwise.inference.averages import MAX_CURVED_LEVELS, average, numeric_predictors
 from leastwise.inference.scales import LOG_RATES
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import GAUSSIAN
@@ -91,7 +90,11 @@ class Narrator:
 
     def _partners(self, name: str, variables: Container[Variable]) -> list[str]:
         """The other columns that share a term with any of these variables of `name`."""
-        terms = [term for term in terms_with(self.fit, name) if any(v in variables and name in v.columns for v in term)]
+        terms = [
+            term
+            for term in self.fit.design.formula.terms_with(name)
+            if any(v in variables and name in v.columns for v in term)
+        ]
         return list(dict.fromkeys(c for term in terms for v in term for c in v.columns if c != name))
 
     def _rows(self, averaged_over: Sequence[str]) -> ModelFrame:
@@ -182,7 +185,7 @@ class Narrator:
             points = step * float(average(self.fit, frame, self.fit.family, [name], []).slopes[name].value[0])
             if self.is_switch(name):
                 low, high = (
-                    average(self.fit, frame, self.fit.family, [], [], at={name: end}).overall
+                    average(self.fit, frame, self.fit.family, at={name: end}).overall.value
                     for end in self.fit.ranges[name]
                 )
                 points = float(high[0] - low[0])

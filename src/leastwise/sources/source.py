@@ -92,6 +92,10 @@ class Source:
         with self.placing_errors():
             yield from in_parallel(work, blocks)
 
+    def whole(self) -> Block:
+        """All the rows in one block, for a source that is known to be small."""
+        return Block.stacked(list(self.each(lambda block: block, 1)))
+
     def row_names(self, positions: Array) -> list[Any]:
         """What `exclude` calls these rows: their labels in a pandas frame, and otherwise their positions."""
         return list((positions if self.table.index is None else self.table.index[positions]).tolist())

@@ -10,7 +10,7 @@ from leastwise.diagnostics.linearity import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.errors import LeastwiseError
 from leastwise.inference.curves import curve
-from leastwise.inference.importance import terms_with, unique_shares
+from leastwise.inference.importance import unique_shares
 from leastwise.inference.scales import LOG_RATES, natural_scale, response
 from leastwise.models.covariance import Columns
 from leastwise.numerics.doubledouble import Array
@@ -74,7 +74,12 @@ def _grouping(subject: Subject, name: str, crossed_only: bool) -> str | None:
         for f in design.factors
         if f.column and f.column not in (name, *design.numbers) and 1 < len(f.levels) <= len(COLOURS)
     ]
-    crossed = {column for term in terms_with(subject.fit, name) for variable in term for column in variable.columns}
+    crossed = {
+        column
+        for term in subject.fit.design.formula.terms_with(name)
+        for variable in term
+        for column in variable.columns
+    }
     return next((column for column in few if column in crossed), None if crossed_only else next(iter(few), None))
 
 

@@ -1,0 +1,178 @@
+"""Change a variable, predict, and average over the fitted rows, with exact gradients for the errors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.encoder import Encoder
+from leastwise.design.frame import ModelFrame
+from leastwise.design.limits import require_small_table
+from leastwise.design.masking import Mask
+from leastwise.design.rows import Rows, raw_sums
+from leastwise.design.structure import Group
+from leastwise.errors import LeastwiseError
+from leastwise.models.estimates import Estimates
+from leastwise.models.families import Family
+from leastwise.models.fit import Fit
+from leastwise.models.solution import Solution
+from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.sums import Tally, indicators
+from leastwise.sources import Block
+from leastwise.sources.parallel import merge
+from leastwise.wording import listed
+
+MAX_GROUPS = 10_000
+MAX_CURVED_LEVELS = 200  # On a scale that is not linear, each level costs a prediction for every row.
+
+# A quantity's total in each group, and its gradient as sums of raw columns. On a linear scale the gradient says it all.
+_Total: TypeAlias = tuple[Tally | None, dict[Group, Tally]]
+
+
+@dataclass(frozen=True)
+class Averages:
+    """For each group that has rows: some columns' average slopes, and the mean at each level of some factors."""
+
+    groups: list[tuple[str, ...]]
+    slopes: dict[str, Estimates]
+    means: dict[int, Estimates]  # Level by level, and within a level group by group.
+    overall: Estimates  # The mean prediction.
+
+
+def numeric_predictors(design: Design) -> list[str]:
+    used = {name for atom in design.structure.atoms[:-1] for name in atom.columns}
+    return [name for name in design.formula.predictors if name in used]
+
+
+def average(
+    fit: Fit,
+    frame: ModelFrame,
+    family: Family,
+    names: Sequence[str] = (),
+    factors: Sequence[int] = (),
+    by: Sequence[str] = (),
+    at: Mapping[str, Any] = {},
+) -> Averages:
+    """One pass. `at` holds columns at a number, or at a level given by its code in the source."""
+    design, frame = fit.design, frame.with_labels(by)
+    labels = [frame.source.levels[name].levels for name in by]
+    shape = tuple(map(len, labels))
+    if (size := prod(shape)) > MAX_GROUPS:
+        raise LeastwiseError(
+            f"by= makes {size:,} groups, and the limit is {MAX_GROUPS:,}. Use at= for a numeric column."
+        )
+    require_small_table(size * max([1, *design.cells(tuple(factors))]), "groups and levels", design)
+    encoder = Encoder(design, frame.source.levels, Mask(), frame.outcome)
+    work = _Pass(fit.solution, family, encoder, names, factors, by, shape, at)
+    if (found := frame.reduce(work, extra_width=2 * len(design.structure.features))) is None:
+        raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
+    sizes, overall, slopes, levels = found
+    present = np.flatnonzero(sizes.totals()[0])
+    counts = sizes.totals()[0][present]
+
+    def mean_gradient(total: _Total) -> tuple[Array, Array | None]:
+        raw, by_level = raw_sums(design, total[1])
+        return raw[present] / counts[:, None], None if by_level is None else by_level[present] / counts[:, None]
+
+    def mean(total: _Total, span: float = 1.0) -> Estimates:
+        """Whether a slope is estimable is judged by what it would do over its column's `span`."""
+        found = fit.solution.at_sums(*mean_gradient(total))
+        value = found.value if total[0] is None else total[0].totals()[0][present] / counts
+        return replace(found, value=value, drift=found.drift * span)
+
+    def level_means(factor: int) -> Estimates:
+        if family.linear:
+            return _linear_means(fit, factor, *mean_gradient(overall))
+        return Estimates.stacked(list(map(mean, levels[factor])))
+
+    groups = list(product(*labels))
+    return Averages(
+        [groups[key] for key in present],
+        {name: mean(slopes[name], float(np.ptp(fit.ranges[name])) or 1.0) for name in names},
+        {factor: level_means(factor) for factor in factors},
+        mean(overall),
+    )
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """Sums, within each group: the rows, their predictions, each name's slope, and the predictions at each level."""
+
+    solution: Solution
+    family: Family
+    encoder: Encoder
+    names: Sequence[str]
+    factors: Sequence[int]
+    by: Sequence[str]
+    shape: tuple[int, ...]
+    at: Mapping[str, Any]
+
+    def __call__(self, rows: Rows) -> tuple[Any, ...] | None:
+        rows, keys = self._grouped(rows)
+        if not rows.size:
+            return None
+        rows = self.encoder(_held_at(rows, self.at)) if self.at else rows
+        mean, slope = self._respond(rows)
+        slopes = {name: self._slope(rows, keys, name, mean, slope) for name in self.names}
+        levels = {factor: self._at_levels(rows, keys, factor) for factor in self.factors if not self.family.linear}
+        return self._sum(rows.floats[-1], keys), self._prediction(rows, keys, mean, slope), slopes, levels
+
+    def _grouped(self, rows: Rows) -> tuple[Rows, Array | None]:
+        """The rows that have a group, and its number."""
+        if not self.by:
+            return rows, None
+        codes = np.array([rows.labels(name) for name in self.by])
+        labelled = np.flatnonzero((codes >= 0).all(axis=0))
+        return rows.take(labelled), np.ravel_multi_index(tuple(codes[:, labelled]), self.shape)
+
+    def _respond(self, rows: Rows) -> tuple[Array | None, Any]:
+        if self.family.linear:
+            return None, rows.floats[-1]
+        return self.family.respond(self.solution.predictor(rows) + rows.design.outcome_centre)
+
+    def _sum(self, values: Array, keys: Array | None) -> Tally:
+        return Tally(1, values.sum().reshape(1, 1)) if keys is None else Tally.of(keys, [values], prod(self.shape))
+
+    def _prediction(self, rows: Rows, keys: Array | None, mean: Array | None, slope: Array) -> _Total:
+        return None if mean is None else self._sum(mean, keys), rows.sums(slope, keys, prod(self.shape))
+
+    def _at_levels(self, rows: Rows, keys: Array | None, factor: int) -> tuple[_Total, ...]:
+        changed = (rows.at_level(factor, level) for level in range(len(rows.design.factors[factor].levels)))
+        return tuple(self._prediction(rows, keys, *self._respond(rows)) for rows in changed)
+
+    def _slope(self, rows: Rows, keys: Array | None, name: str, mean: Array | None, slope: Array) -> _Total:
+        derivative, size = self.encoder.slopes(rows, name), prod(self.shape)
+        gradient = derivative.sums(slope, keys, size)
+        if mean is None or self.family.curvature is None:
+            return None, gradient
+        change = self.solution.predictor(derivative) * slope
+        return self._sum(change, keys), merge(gradient, rows.sums(change * self.family.curvature(mean), keys, size))
+
+
+def _held_at(rows: Rows, at: Mapping[str, Any]) -> Block:
+    block = rows.as_block()
+    for name, value in at.items():
+        (block.numbers if name in block.numbers else block.codes)[name] = np.full(rows.size, value)
+    return block
+
+
+def _linear_means(fit: Fit, factor: int, raw: Array, levels: Array | None) -> Estimates:
+    """In a linear model, setting a factor only moves each average from all its cells into one level's."""
+    design, groups = fit.design, len(raw)
+    count = len(design.factors[factor].levels)
+    moved = np.tile(raw, (count, 1, 1))
+    for group, span in design.groups.items():
+        if factor in group:
+            cells, axis = design.cells(group), group.index(factor)
+            totals = raw[:, span].reshape(groups, -1, *cells).sum(axis=2 + axis, keepdims=True)
+            chosen = np.eye(count).reshape(count, 1, 1, *(count if at == axis else 1 for at in range(len(cells))))
+            moved[:, :, span] = (chosen * totals).reshape(count, groups, -1)
+    if factor == design.eliminated:
+        shares = indicators(np.repeat(np.arange(count), groups), count)
+    else:
+        shares = None if levels is None else np.tile(levels, (count, 1))
+    return fit.solution.at_sums(moved.reshape(count * groups, -1), shares)

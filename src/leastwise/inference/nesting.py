@@ -1,0 +1,76 @@
+"""Test one model against another, if it lies within it."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.coding import level_key
+from leastwise.design.frame import ModelFrame
+from leastwise.design.learn import learn
+from leastwise.design.needs import predictor_needs
+from leastwise.design.rows import Rows
+from leastwise.errors import LeastwiseError
+from leastwise.formula import Term, parse
+from leastwise.inference.anova import loss_without
+from leastwise.models.covariance import joint_p
+from leastwise.models.fit import Fit
+from leastwise.models.fitting import Fitted
+from leastwise.models.precision import solve_reliably
+from leastwise.numerics.doubledouble import Array
+
+
+def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
+    """The statistic and the p-value, or NaN."""
+    (small, small_frame), (large, frame) = sorted((a, b), key=lambda model: model[0].solution.total_rank)
+    df, inner, outer = small.df_resid - large.df_resid, small.design.formula, large.design.formula
+    if not df or inner.outcome.expression != outer.outcome.expression or not _is_nested(small, large, frame):
+        return math.nan, math.nan
+    inner_prints, outer_prints = _predictor_prints(small_frame, frame), _predictor_prints(frame, small_frame)
+    if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
+        return math.nan, math.nan
+    if not large.covariance.robust and not large.options.firth:
+        measure = "deviance" if large.model == "logit" else "ssr"
+        size = max(small.measures[measure] - large.measures[measure], 0) / (large.dispersion or math.nan)
+    else:
+        kept = {_meaning(small, term) for term in inner.terms}
+        loss = loss_without(large, lambda: frame, [term for term in outer.terms if _meaning(large, term) not in kept])
+        size = loss.chi_square if loss.df == df else math.nan
+    return size if large.model == "logit" else size / df, joint_p(size, df, large.covariance.df)
+
+
+def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
+    """Sums by which to tell that the columns that two models share hold the same values against the same outcomes."""
+    ours, theirs, centre = frame.source, other.source, frame.design.outcome_centre
+    numbers = sorted(ours.numbers.keys() & theirs.numbers.keys())
+    tags = {
+        name: np.array([*(zlib.crc32(str(level_key(level)).encode()) for level in ours.levels[name].levels), 0])
+        for name in sorted(ours.levels.keys() & theirs.levels.keys())
+    }
+    if ours.table is theirs.table or not (numbers or tags):
+        return np.zeros(0)
+
+    def work(rows: Rows) -> Array:
+        columns = [*map(rows.values, numbers), *(tag[rows.labels(name)] for name, tag in tags.items())]
+        return np.asarray(np.abs(np.array(columns)) @ np.abs(rows.outcome + centre))
+
+    return frame.reduce(work)
+
+
+def _meaning(fit: Fit, term: Term) -> frozenset[Any]:
+    """A term without its spelling or coding."""
+    return frozenset((v.expression, v.degree, v.lower, v in fit.design.structure.factor_at) for v in term)
+
+
+def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:
+    inner, outer = small.design.formula, large.design.formula
+    if {_meaning(small, term) for term in inner.terms} <= {_meaning(large, term) for term in outer.terms}:
+        return True
+    # Such as x within poly(x, 2), or regions within towns: the smaller model's terms then add nothing to the larger.
+    union = parse(outer.rewritten((*outer.terms, *(term for term in inner.terms if term not in outer.terms))))
+    try:
+        learned = learn(frame.source.widened(predictor_needs(union)), union, frame.mask, frame.outcome)
+    except LeastwiseError:
+        return False
+    return solve_reliably(learned.frame, learned.gram, 1e-6)[0].solution.total_rank == large.solution.total_rank
