@@ -16,8 +16,8 @@ from leastwise.api.labelled import joined, pandas, per_row, table, text_index
 from leastwise.design.frame import ModelFrame
 from leastwise.design.needs import frame_for_new
 from leastwise.diagnostics.checks import Checked, check
-from leastwise.diagnostics.collinearity import inflation_by_term
 from leastwise.diagnostics.findings import Findings
+from leastwise.diagnostics.inflation import inflation_by_term
 from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce, warn
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects

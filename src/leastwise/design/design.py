@@ -122,6 +122,9 @@ class Design:
         ends = list(accumulate(counts.values(), initial=0))
         return {term: range(start, end) for term, start, end in zip(counts, ends, ends[1:])}
 
+    def is_date(self, column: str) -> bool:
+        return self.numbers[column].kind == "date"
+
     def factor_of(self, column: str) -> Factor:
         return next(factor for factor in self.factors if factor.column == column)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from leastwise.wording import printable, suggestion
 
 Verdict = Literal["matters", "minor", "unknown", "fine"]
-_ORDER = ("matters", "minor", "unknown", "fine")
+VERDICTS: tuple[Verdict, ...] = ("matters", "minor", "unknown", "fine")  # The worst first.
 
 # A departure `matters` only past both of its bars: this evidence, and its check's own bar on the consequence.
 STRONG, SOME = 0.003, 0.02
@@ -33,6 +33,10 @@ class Finding:
         return printable(f"{self.name} ({self.verdict}): {self.advice}")
 
 
+def verdict_on(p: float, large: bool, visible: bool) -> Verdict:
+    return "matters" if p < STRONG and large else "minor" if p < SOME and visible else "fine"
+
+
 def nothing_seen(name: str, df: int, message: str) -> Finding:
     if df < FEW_ROWS:
         return Finding(name, "unknown", "No problem shows, but there are too few rows to tell.")
@@ -47,7 +51,7 @@ class Findings:
     """Look a finding up by name, or iterate over them worst first."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
-        ranked = sorted(findings, key=lambda found: _ORDER.index(found.verdict))
+        ranked = sorted(findings, key=lambda found: VERDICTS.index(found.verdict))
         self._by_name = {found.name: found for found in ranked}
 
     def __getitem__(self, name: str) -> Finding:

@@ -5,16 +5,16 @@ import numpy as np
 from leastwise.design.rows import Rows
 from leastwise.models.covariance import Columns
 from leastwise.models.fit import Fit
-from leastwise.models.observed import FULL_LEVERAGE, Observed, observe
+from leastwise.models.observed import Observed, observe
 
 
 def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
     """As R defines them. A row of leverage 1 has no residual to scale, and gets NaN."""
     leverage = np.minimum(seen.leverage, 1)
     with np.errstate(all="ignore"):
-        squares = np.square(seen.pearson) / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        squares = np.square(seen.pearson) / seen.room
         if fit.model == "logit":
-            deviance = fit.family.deviance(rows.outcome, seen.predictor) * (1 if rows.weights is None else rows.weights)
+            deviance = rows.weighted(fit.family.deviance(rows.outcome, seen.predictor))
             external = deviance + leverage * squares
         else:
             external = squares * (fit.df_resid - 1 or np.nan) / np.maximum(fit.dispersion * fit.df_resid - squares, 0)

@@ -1,7 +1,8 @@
-"""Rows that the conclusions rest on."""
+"""The finding on rows that the conclusions rest on."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,27 +11,58 @@ from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.sample import Examination, Sample, examine
 from leastwise.errors import LeastwiseError
+from leastwise.formula import term_columns
+from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
-from leastwise.models.fitting import fit_source
+from leastwise.models.fitting import Fitted, refit_without
 from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
-from leastwise.wording import listed
+from leastwise.wording import listed, provided
 
 _SURPRISE = 0.007  # The chance that a sound model has any row this surprising.
-_SHIFT, _SIGMA_RATIO = 0.75, 1.1  # A coefficient's move in standard errors; the residual spread's.
-CHOICE = "Check for a mistake before leaving anything out: the choice is yours."
-_DOMINANT, _MOST_ROWS = 0.98, 10
+_SHIFT, _SIGMA_RATIO = 0.75, 1.1  # What matters: a coefficient's move in standard errors, and the residual spread's.
+_DOMINANT = 0.98  # The leverage at which the fit passes through a row, whatever its outcome.
+_MOST_ROWS, _MOST_ROUNDS = 20, 4
+_CHOICE = "Check for a mistake before leaving anything out: the choice is yours."
 
 
 @dataclass(frozen=True)
-class Influence:
+class WildRows:
     finding: Finding
     without: Examination | None = None  # The other rows, if some rows matter.
     gross: bool = False  # Whether they would matter even as the far end of long-tailed errors.
 
+    def excused(self, reason: str) -> Finding:
+        return Finding("influence", "minor", self.finding.message.removesuffix(_CHOICE) + reason)
 
-def _plain(value: float, digits: int) -> str:
-    return f"{float(f'{value:.{digits}g}'):.10g}"
+
+def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
+    extremes, fit = examination.extremes, examination.extremes.fit
+    if fit.df_resid < 3:
+        return WildRows(nothing_seen("influence", fit.df_resid, ""))
+    positions = _surprising(extremes)
+    if decisive := _decisive(extremes, frame, positions):
+        return WildRows(decisive)
+    if not 0 < len(positions) <= _MOST_ROWS:
+        return WildRows(_lonely(extremes, frame))
+    if not (refitted := _refit(fit, frame, positions)):
+        message = f"{_described(frame, extremes, positions)}: far from the fit, and the model cannot be fitted without."
+        return WildRows(Finding("influence", "matters", message, "Check the values, and collect more rows."))
+    (other, other_frame), rest = _unmasked(refitted)
+    positions = np.setdiff1d(other_frame.mask.excluded, frame.mask.excluded)
+    lie, them = ("lies", "it") if len(positions) == 1 else ("lie", "them")
+    move = _largest_move(fit, other, them)
+    message = f"{_described(frame, extremes, positions)} {lie} far from the fit to the others. {move.text}"
+    if fit.model != "logit":
+        before, after = (_rounded(model.measures["sigma"], 3) for model in (fit, other))
+        message += f"; the residual standard deviation falls from {before} to {after}"
+    matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
+    fix = f"exclude={frame.source.row_names(other_frame.mask.excluded)}"
+    return WildRows(
+        Finding("influence", "matters" if matters else "minor", f"{message}. {_CHOICE}", fix, move.columns),
+        without=rest if matters else None,
+        gross=move.size >= 2 * _SHIFT or fit.dispersion >= 2 * other.dispersion,
+    )
 
 
 def _surprising(extremes: Sample) -> Array:
@@ -39,144 +71,92 @@ def _surprising(extremes: Sample) -> Array:
     leverage, rank = measures["leverage"], fit.solution.total_rank
     with np.errstate(all="ignore"):
         if fit.model == "logit":
-            eta = extremes.seen.left_out
-            chance = special.expit(eta * (2 * extremes.rows.outcome - 1)) * fit.nobs / 2
+            chance = special.expit(extremes.seen.left_out * (2 * extremes.rows.outcome - 1)) * fit.nobs / 2
             heavy = measures["cooks"] * rank > 0.1
         else:
             # Half the allowance is shared equally among the rows, and half by their leverage.
-            chance = (
-                2
-                * special.stdtr(fit.df_resid - 1, -np.abs(measures["studentized"]))
-                * 2
-                / (1 / fit.nobs + leverage / rank)
-            )
+            allowance = (1 / fit.nobs + leverage / rank) / 2
+            chance = 2 * special.stdtr(fit.df_resid - 1, -np.abs(measures["studentized"])) / allowance
             squares = np.square(measures["studentized"])
             heavy = (squares * leverage / (1 - leverage) > 0.1) | (squares > 0.03 * fit.df_resid)
         return np.asarray(extremes.positions[(chance < _SURPRISE) & heavy])
 
 
-def _described(frame: ModelFrame, extremes: Sample, positions: Array) -> str:
-    """The rows by the names that `exclude` takes, and a single row's values to know it by."""
-    names = [str(name) for name in frame.source.row_names(positions)]
-    counting = ", counting from 0" if frame.source.table.index is None else ""
-    if len(names) > 1 or not len(at := np.flatnonzero(extremes.positions == positions[0])):
-        return f"Rows {listed(names, _MOST_ROWS)}" + (f" ({counting[2:]})" if counting else "")
-    formula, numbers = extremes.fit.design.formula, extremes.fit.design.numbers
-    shown = [name for name in formula.columns if name in numbers and numbers[name].kind == "number"]
-    values = ", ".join(f"{name} = {extremes.rows.values(name)[at[0]]:.6g}" for name in shown[:3])
-    return f"Row {names[0]}" + (f" ({'; '.join(filter(None, [counting[2:], values]))})" if counting or values else "")
-
-
-def _refit(fit: Fit, frame: ModelFrame, positions: Array) -> tuple[Fit, ModelFrame] | None:
-    mask = replace(frame.mask, excluded=np.union1d(frame.mask.excluded, positions))
+def _refit(fit: Fit, frame: ModelFrame, positions: Array) -> Fitted | None:
     try:
-        return fit_source(fit.model, fit.design.formula, frame.source, mask, fit.options)
+        return refit_without(fit, frame, positions)
     except LeastwiseError:
         return None
 
 
-def _largest_move(fit: Fit, other: Fit) -> tuple[float, str, tuple[str, ...]]:
-    """In standard errors, at the spread of the other rows; both results in words; and the columns moved."""
-    place = {name: at for at, name in enumerate(other.design.names)}
-    names = fit.design.names
-    skipped = range(len(names))[fit.design.level_span]
-    shared = [
-        at
-        for at, name in enumerate(names)
-        if name in place and at not in skipped and (name != "Intercept" or len(names) == 1)
-    ]
-    before, after = fit.coefficients[shared], other.coefficients[[place[names[at]] for at in shared]]
+def _unmasked(model: Fitted) -> tuple[Fitted, Examination | None]:
+    """One wild row can hide another, so go on leaving them out. A perfect fit has no rest to examine."""
+    start, rest = model[0].nobs, None
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        if not model[0].dispersion > 0:
+            break
+        rest = examine(*model)
+        fresh = _surprising(rest.extremes)
+        if not rounds_left or not 0 < len(fresh) < _MOST_ROWS - (start - model[0].nobs):
+            break
+        if not (smaller := _refit(*model, fresh)):
+            break
+        model = smaller
+    return model, rest
+
+
+class _Move(NamedTuple):
+    size: float  # In standard errors, at the spread of the other rows.
+    text: str
+    columns: tuple[str, ...]  # Whose coefficients move enough to matter.
+
+
+def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
+    design, place = fit.design, {name: at for at, name in enumerate(other.design.names)}
+    slopes = [at for term, span in design.terms.items() if term and term != design.eliminated_term for at in span]
+    shared = [at for at in ([0] if len(design.names) == 1 else slopes) if design.names[at] in place]
+    if not shared:
+        return _Move(0.0, "The coefficients change little", ())
+    before, after = fit.coefficients[shared], other.coefficients[[place[design.names[at]] for at in shared]]
     unit = np.linalg.norm(before.loading, axis=1) * math.sqrt(max(other.dispersion, 1e-20 * fit.dispersion))
     moves = np.nan_to_num(np.abs(before.known - after.known) / np.where(unit > 0, unit, np.nan))
-    if not len(moves):
-        return 0.0, "The coefficients change little", ()
-    at, far = int(moves.argmax()), {shared[row] for row in np.flatnonzero(moves >= _SHIFT).tolist()}
-    moved = tuple(
-        c for term, span in fit.design.terms.items() if any(row in span for row in far) for v in term for c in v.columns
-    )
-    a, b = (
-        f"{_plain(e.known[at], 4)} (se {_plain(math.sqrt(f.covariance.variance(e[[at]])[0]), 2)})"
-        for f, e in ((fit, before), (other, after))
-    )
-    return float(moves[at]), f"The coefficient of {names[shared[at]]} is {a} with @them and {b} without", moved
+    far, worst = np.array(shared)[moves >= _SHIFT].tolist(), int(moves.argmax())
+    moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))
+
+    def shown(model: Fit, estimates: Estimates) -> str:
+        return f"{_rounded(estimates.known[worst], 4)} (se {_rounded(model.covariance.se(estimates[[worst]])[0], 2)})"
+
+    name = design.names[shared[worst]]
+    text = f"The coefficient of {name} is {shown(fit, before)} with {them} and {shown(other, after)} without"
+    return _Move(float(moves[worst]), text, tuple(moved))
 
 
-def influence(examination: Examination, frame: ModelFrame) -> Influence:
-    extremes, fit = examination.extremes, examination.extremes.fit
-    if fit.df_resid < 3:
-        return Influence(nothing_seen("influence", fit.df_resid, ""))
-    if decisive := _decisive(extremes, frame):
-        return Influence(decisive)
-    positions, rest, last = np.zeros(0, np.int64), examination, None
-    for _ in range(4):  # One wild row can hide another.
-        fresh = _surprising(rest.extremes)
-        if not len(fresh) or len(positions) + len(fresh) > 2 * _MOST_ROWS:
-            break
-        if not (refitted := _refit(fit, frame, np.union1d(positions, fresh))):
-            if last is None:
-                message = (
-                    f"{_described(frame, extremes, fresh)}: far from the fit, and the model cannot be fitted without."
-                )
-                return Influence(Finding("influence", "matters", message, "Check the values, and collect more rows."))
-            break
-        positions, last = np.union1d(positions, fresh), refitted
-        if not last[0].dispersion > 0:
-            break
-        rest = examine(*last)
-    if last is None:
-        lonely = extremes.positions[extremes.measures["leverage"] > FULL_LEVERAGE]
-        if len(lonely):
-            message = (
-                f"{_described(frame, extremes, lonely)}: alone in a level, "
-                "so that level's coefficient rests on one row."
-            )
-            return Influence(
-                Finding("influence", "minor", message, "Merge rare levels, if their own coefficients are of interest.")
-            )
-        return Influence(
-            nothing_seen("influence", fit.df_resid, "No row is both far from the fit and able to move it much.")
+def _lonely(extremes: Sample, frame: ModelFrame) -> Finding:
+    """With no wild row, what remains to say."""
+    if not len(positions := extremes.positions[extremes.measures["leverage"] > FULL_LEVERAGE]):
+        return nothing_seen(
+            "influence", extremes.fit.df_resid, "No row is both far from the fit and able to move it much."
         )
-    other, other_frame = last
-    move, change, moved = _largest_move(fit, other)
-    one = len(positions) == 1
     message = (
-        f"{_described(frame, extremes, positions)} {'lies' if one else 'lie'} far from the fit to the others. "
-        f"{change.replace('@them', 'it' if one else 'them')}"
+        f"{_described(frame, extremes, positions)}: alone in a level, so that level's coefficient rests on one row."
     )
-    if fit.model != "logit":
-        message += (
-            f"; the residual standard deviation falls from {_plain(fit.measures['sigma'], 3)} to "
-            f"{_plain(other.measures['sigma'], 3)}"
-        )
-    matters = move >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
-    message += f". {CHOICE}"
-    fix = f"exclude={frame.source.row_names(other_frame.mask.excluded)}"
-    return Influence(
-        Finding("influence", "matters" if matters else "minor", message, fix, moved),
-        rest if matters and rest is not examination else None,
-        move >= 2 * _SHIFT or fit.dispersion >= 2 * other.dispersion,
-    )
+    return Finding("influence", "minor", message, "Merge rare levels, if their own coefficients are of interest.")
 
 
-def _decisive(extremes: Sample, frame: ModelFrame) -> Finding | None:
-    """A row so far out in a numeric predictor that the fit passes through it, whatever its outcome."""
+def _decisive(extremes: Sample, frame: ModelFrame, surprising: Array) -> Finding | None:
+    """A row so far out in a numeric predictor that the fit passes through it."""
     fit, seen, design = extremes.fit, extremes.seen, extremes.fit.design
     slopes = [
         at
-        for at, c in enumerate(design.columns)
-        if c.feature != design.structure.one and not c.contrasts and fit.solution.kept[at]
+        for at, column in enumerate(design.columns)
+        if column.feature != design.structure.one and not column.contrasts and fit.solution.kept[at]
     ]
-    if not slopes or fit.nobs < 8:
+    if not slopes or fit.nobs < 8 or seen.leverage.max() <= _DOMINANT:
         return None
     loading = fit.solution.uncentred[slopes, fit.solution.directions]
-    # The share of each slope's variance that comes from each row.
-    shares = (
-        np.square(loading @ seen.loading)
-        * (1 if seen.weight is None else seen.weight)
-        / np.square(loading).sum(axis=1)[:, None]
-    )
+    shares = seen.weighted(np.square(loading @ seen.loading)) / np.square(loading).sum(axis=1)[:, None]  # Of variances.
     slope, row = np.unravel_index((shares * (seen.leverage > _DOMINANT)).argmax(), shares.shape)
-    if seen.leverage[row] <= _DOMINANT or shares[slope, row] < 0.5 or extremes.positions[row] in _surprising(extremes):
+    if seen.leverage[row] <= _DOMINANT or shares[slope, row] < 0.5 or extremes.positions[row] in surprising:
         return None
     column, position = design.columns[slopes[slope]], extremes.positions[row : row + 1]
     refitted, value = _refit(fit, frame, position), fit.solution.uncentred[slopes[slope], 0]
@@ -186,11 +166,22 @@ def _decisive(extremes: Sample, frame: ModelFrame) -> Finding | None:
         f"{_described(frame, extremes, position)} alone decides the slope of {column.name}: "
         f"it is {value:.4g} with that row, and {without} without."
     )
-    names = tuple(name for variable in column.term for name in variable.columns)
-    return Finding(
-        "influence",
-        "matters",
-        message,
-        f"Check that row, and collect more rows across the range of {listed(names)}.",
-        names,
-    )
+    names = tuple(term_columns(column.term))
+    advice = f"Check that row, and collect more rows across the range of {listed(names)}."
+    return Finding("influence", "matters", message, advice, names)
+
+
+def _described(frame: ModelFrame, extremes: Sample, positions: Array) -> str:
+    """The rows by the names that `exclude` takes, and a single row's values to know it by."""
+    names, design = frame.source.row_names(positions), extremes.fit.design
+    remarks = ["counting from 0"] if frame.source.table.index is None else []
+    if len(names) == 1:
+        numbers = [name for name in design.formula.columns if name in design.numbers and not design.is_date(name)]
+        row = extremes.positions.searchsorted(positions[0])
+        remarks.append(", ".join(f"{name} = {extremes.rows.values(name)[row]:.6g}" for name in numbers[:3]))
+    remark = "; ".join(filter(None, remarks))
+    return f"{'Row' if len(names) == 1 else 'Rows'} {listed(names, 10)}{provided(remark, f' ({remark})')}"
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):.10g}"

@@ -18,14 +18,21 @@ MAX_GROUPS = 12  # A factor with more levels is not searched for patterns.
 
 
 @dataclass(frozen=True)
-class Base:
-    """A numeric predictor in the form that the model is a polynomial in: x for x + I(x^2), log(x) for log(x)."""
+class Regressor:
+    """A variable along which patterns are sought.
 
-    text: str
+    A number is in the form that the model is a polynomial in: x for x + I(x^2), and log(x) for log(x).
+    """
+
+    text: str  # As it is written in a formula.
     columns: tuple[str, ...]
-    degree: int
-    values: Array  # Standardised.
-    distinct: int
+    rows: Array  # One of standardised values, or a factor's indicators.
+    degree: int = 0  # Of that polynomial.
+    distinct: int = 0
+
+    @property
+    def values(self) -> Array:
+        return np.asarray(self.rows[0])
 
 
 @dataclass(frozen=True)
@@ -53,28 +60,31 @@ def standardised(values: Array) -> Array:
     return np.asarray((values - values.mean()) / (values.std() or 1))
 
 
-def indicators_of(codes: Array) -> Array:
-    return np.asarray(1.0 * (codes == np.unique(codes)[1:, None]))
+def _renumbered(codes: Array) -> Array:
+    return np.asarray(np.unique(codes, return_inverse=True)[1])
 
 
 class Residuals:
     """A sample's Pearson residuals, and the space of the model's columns on the same rows."""
 
-    def __init__(self, sample: Sample, clusters: Array | None = None) -> None:
-        self.sample, self.clusters, seen = sample, clusters, sample.seen
-        self.size, self.binary = sample.rows.size, sample.fit.model == "logit"
-        self.roots = np.ones(self.size) if seen.weight is None else np.sqrt(seen.weight)
-        factor, self.leverage = sample.fit.design.eliminated, np.zeros(self.size)
-        self.levels = None if factor is None else np.unique(sample.rows.codes[factor], return_inverse=True)[1]
+    def __init__(self, sample: Sample, cluster: str | None) -> None:
+        """`cluster` names the column within whose groups the errors may depend on each other."""
+        fit, rows, seen = sample.fit, sample.rows, sample.seen
+        self.sample, self.cluster, self.size, self.binary = sample, cluster, rows.size, fit.model == "logit"
+        self.roots, self.leverage = seen.roots, np.zeros(self.size)
+        self.clusters = _renumbered(rows.labels(cluster)) if cluster else None
+        self.levels = None if fit.design.eliminated is None else _renumbered(rows.levels)
         if self.levels is not None:
             self.level_weights = np.bincount(self.levels, self.roots**2)
             self.leverage += self.roots**2 / self.level_weights[self.levels]
-        self.basis = orthonormal_rows(
-            self._within_levels(seen.loading * self.roots), 1e-9 * self.size / sample.fit.nobs
-        )
+        self.basis = orthonormal_rows(self._within_levels(seen.loading * self.roots), 1e-9 * self.size / fit.nobs)
         self.leverage += np.square(self.basis).sum(axis=0)
         self.df = self.size - round(self.leverage.sum())
         self.values = self.beyond_model(seen.pearson[None])[0]
+
+    def refitted(self, formula: str) -> Residuals | None:
+        sample = self.sample.refitted(formula)
+        return Residuals(sample, self.cluster) if sample else None
 
     def _within_levels(self, rows: Array) -> Array:
         if self.levels is None:
@@ -87,7 +97,7 @@ class Residuals:
         return np.asarray(rows - (rows @ self.basis.T) @ self.basis)
 
     @cached_property
-    def bases(self) -> list[Base]:
+    def numbers(self) -> list[Regressor]:
         design, rows = self.sample.fit.design, self.sample.rows
         texts, degrees = dict[Expression, str](), dict[Expression, int]()
         for variable in design.formula.variables:
@@ -100,17 +110,18 @@ class Residuals:
         found = []
         for atom, text in texts.items():
             values = standardised(rows.evaluated(atom))
-            found.append(
-                Base(text, atom.columns, degrees[atom], values, len(np.unique(values[:: self.size // 1000 + 1])))
-            )
+            distinct = len(np.unique(values[:: self.size // 1000 + 1]))
+            found.append(Regressor(text, atom.columns, values[None], degrees[atom], distinct))
         return found
 
     @cached_property
-    def groups(self) -> dict[int, Array]:
-        """Indicators for each factor of few levels."""
-        factors = self.sample.fit.design.factors
-        few = [at for at, factor in enumerate(factors) if 1 < len(factor.levels) <= MAX_GROUPS]
-        return {at: indicators_of(self.sample.rows.codes[at]) for at in few}
+    def groups(self) -> list[Regressor]:
+        """The factors of few levels."""
+        return [
+            Regressor(written(factor.variable), factor.variable.columns, 1.0 * (codes == np.unique(codes)[1:, None]))
+            for factor, codes in zip(self.sample.fit.design.factors, self.sample.rows.codes)
+            if 1 < len(factor.levels) <= MAX_GROUPS
+        ]
 
     def pattern(self, columns: Array) -> Pattern | None:
         """The evidence for adding `columns`, or None if they add nothing or leave too few rows.
@@ -133,17 +144,16 @@ class Residuals:
             scores = added * (rest / np.maximum(1 - self.leverage - np.square(added).sum(axis=0), 1e-3))
         if self.clusters is not None:
             scores = np.array([np.bincount(self.clusters, row) for row in scores])
-            df = min(df, len(np.unique(self.clusters)) - count)
+            df = min(df, scores.shape[1] - count)
         sizes, axes = np.linalg.eigh(scores @ scores.T)
         robust = float(np.sum(np.square(along @ axes) / (np.abs(sizes) + 1e-9 * variance)))
         # Errors that run in streaks make smooth patterns by chance.
         streak = max(lag_one(rest), 0) * max(lag_one(along @ added), 0)
         chance = (1 + streak) / (1 - min(streak, 0.95)) if rest @ rest > 1e-3 * explained else 1
         p = joint_p(min(explained / variance, robust) / chance, count, df) if df > 0 else 1.0
-        excess = max(explained / variance - count, 0) / (
-            4 * variance**-1 * self.roots @ self.roots if self.binary else self.size
-        )
-        return Pattern(p, math.sqrt(excess), explained / (explained + float(rest @ rest)), rest)
+        information = 4 * (self.roots @ self.roots) / variance if self.binary else self.size
+        size = math.sqrt(max(explained / variance - count, 0) / information)
+        return Pattern(p, size, explained / (explained + float(rest @ rest)), rest)
 
 
 def lag_one(values: Array) -> float:

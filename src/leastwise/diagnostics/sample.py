@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
 from leastwise.diagnostics.influence import measure
+from leastwise.diagnostics.neighbours import Neighbours, neighbour_sums
 from leastwise.errors import LeastwiseError
 from leastwise.formula import parse
 from leastwise.models.covariance import Columns
-from leastwise.models.fit import Fit
+from leastwise.models.fit import Fit, Options
 from leastwise.models.fitting import fit_source
 from leastwise.models.observed import Observed, observe
 from leastwise.numerics.doubledouble import Array
@@ -38,32 +38,20 @@ class _Lowest:
     @staticmethod
     def of(rows: Rows, keys: Array, count: int, candidates: Array | None = None) -> _Lowest:
         chosen = _lowest(keys, count) if candidates is None else candidates[_lowest(keys[:, candidates], count)]
-        kept = chosen if rows.kept is None else rows.kept[chosen]
+        kept = rows.in_block[chosen]
         return _Lowest(count, keys[:, chosen], rows.block.positions(kept), rows.block.take(kept))
 
     def __add__(self, later: _Lowest) -> _Lowest:
         keys, block = np.hstack([self.keys, later.keys]), Block.stacked([self.block, later.block])
         chosen = _lowest(keys, self.count)
-        return _Lowest(
-            self.count, keys[:, chosen], np.append(self.positions, later.positions)[chosen], block.take(chosen)
-        )
+        positions = np.append(self.positions, later.positions)
+        return _Lowest(self.count, keys[:, chosen], positions[chosen], block.take(chosen))
 
 
 def _lowest(keys: Array, count: int) -> Array:
     if keys.shape[1] <= count:
         return np.arange(keys.shape[1])
     return np.unique(np.argpartition(keys, count, axis=1)[:, :count])
-
-
-class Neighbours(NamedTuple):
-    """Sums over consecutive fitted rows."""
-
-    products: float  # Of their residuals.
-    squared_products: float
-    hat: float  # Of the hat matrix's entries, which is the correlation that fitting alone brings about.
-    rises: float  # Of the outcome.
-    falls: float
-    squares: float
 
 
 @dataclass(frozen=True)
@@ -93,10 +81,8 @@ class Sample:
 
     def refitted(self, formula: str, firth: bool = True) -> Sample | None:
         """A model fitted to these rows alone, or None if it cannot be."""
-        fit, options = (
-            self.fit,
-            replace(self.fit.options, cov="classical", lags=None, cluster=None, firth=self.fit.options.firth and firth),
-        )
+        fit = self.fit
+        options = Options(fit.options.weights, event=fit.options.event, firth=fit.options.firth and firth)
         try:
             other, frame = fit_source(fit.model, parse(formula), self.frame.source, self.frame.mask, options)
         except LeastwiseError:
@@ -116,40 +102,23 @@ class Examination:
 
 
 def examine(fit: Fit, frame: ModelFrame) -> Examination:
-    solution, factor = fit.solution, fit.design.eliminated
+    solution = fit.solution
     wanted = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (solution.rank + 1), 5 * solution.rank))
     share, variance = wanted / fit.nobs, solution.level_variance
     # Small levels are sampled whole, since a row says little apart from the others of its level.
     by_level = variance is not None and len(variance) >= _MANY_LEVELS and len(variance) * share >= 100
 
-    def kernel(run: Array) -> tuple[Array]:
-        """A column of `run` is a row's loading, then its residual, outcome, root weight, level and cluster."""
-        loading, (residual, outcome, root, level, cluster) = run[:-5], run[-5:]
-        apart = 1.0 * (cluster[1:] != cluster[:-1])  # Dependence within a cluster is allowed for already.
-        products, change = residual[1:] * residual[:-1] * apart, np.diff(outcome)
-        hat = np.einsum("ij,ij->j", loading[:, 1:], loading[:, :-1])
-        if variance is not None:
-            hat += (level[1:] == level[:-1]) * variance[level[1:].astype(np.intp)]
-        sums = products.sum(), products @ products, hat @ (root[1:] * root[:-1] * apart)
-        return (np.array([*sums, np.count_nonzero(change > 0), np.count_nonzero(change < 0), residual @ residual]),)
-
     def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
         seen = observe(rows, solution, fit.family, leverages=True)
-        residual, ones = seen.pearson, rows.floats[-1]
         draw = row_hash(rows.positions) / 2.0**64
         if by_level:
-            draw = row_hash(rows.codes[factor or 0]) / 2.0**64 + 1e-9 * draw
-        size = residual * residual
+            draw = row_hash(rows.levels) / 2.0**64 + 1e-9 * draw
+        size = np.square(seen.pearson)
         extremes = -np.array([size, seen.leverage, size * seen.leverage / np.square(1 + 1e-9 - seen.leverage)])
-        roots, levels = (
-            ones if seen.weight is None else np.sqrt(seen.weight),
-            ones if factor is None else rows.codes[factor],
-        )
-        clusters = rows.labels(fit.options.cluster) if fit.options.cluster else rows.positions
         return (
             _Lowest.of(rows, draw[None], 2 * wanted, np.flatnonzero(draw < share) if share < 1 else None),
             _Lowest.of(rows, extremes, EXTREME_ROWS),
-            Run.of(np.vstack([seen.loading, residual, rows.outcome, roots, levels, clusters]), 1, kernel),
+            neighbour_sums(fit, rows, seen),
         )
 
     drawn, extreme, run = frame.reduce(work, extra_width=2 * solution.rank + 8)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, KeysView
+from collections.abc import Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -93,11 +93,14 @@ class Formula:
     def terms_with(self, column: str) -> list[Term]:
         return [term for term in self.terms if any(column in variable.columns for variable in term)]
 
-    def rewritten(self, terms: tuple[Term, ...] | None = None, outcome: str | None = None) -> str:
+    def rewritten(self, terms: tuple[Term, ...] | None = None, outcome: Variable | None = None) -> str:
         """The text of this formula with other terms or another outcome."""
         terms = self.terms if terms is None else terms
         parts = [":".join(map(written, term)) for term in terms if term]
-        return f"{outcome or written(self.outcome)} ~ {' + '.join(parts if () in terms else ['0', *parts]) or '1'}"
+        return f"{written(outcome or self.outcome)} ~ {' + '.join(parts if () in terms else ['0', *parts]) or '1'}"
+
+    def without(self, terms: Sequence[Term]) -> str:
+        return self.rewritten(tuple(term for term in self.terms if term not in terms))
 
 
 def written(variable: Variable) -> str:

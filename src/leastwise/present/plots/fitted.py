@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
-from leastwise.diagnostics.linearity import calibration_bins
+from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.errors import LeastwiseError
 from leastwise.inference.curves import curve

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.diagnostics.linearity import calibration_bins
+from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
 from leastwise.models.observed import FULL_LEVERAGE

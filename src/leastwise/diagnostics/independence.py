@@ -1,0 +1,65 @@
+"""The finding on dependence between neighbours, in row order."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from leastwise.diagnostics.findings import SOME, Finding, nothing_seen, p_text, verdict_on
+from leastwise.diagnostics.neighbours import Neighbours
+from leastwise.diagnostics.patterns import Pattern, Residuals
+from leastwise.models.fit import Fit
+from leastwise.models.sandwich import lags_of
+from leastwise.wording import provided
+
+_STREAKY = 0.2  # The correlation that matters. A negative one only makes intervals too wide, and may be twice that.
+
+
+def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None, fit: Fit) -> Finding:
+    if _sorted_by_outcome(sums, residuals, fit.nobs):
+        message = "The rows are sorted by the outcome, so their order says nothing about independence."
+        return Finding("independence", "unknown", message)
+    correlation = _correlation(sums, missed, fit.df_resid)
+    se = max(math.sqrt(sums.squared_products) / sums.squares, fit.df_resid**-0.5)
+    p = float(2 * special.ndtr(-abs(correlation) / se))
+    if p >= SOME or abs(correlation) < 0.03:
+        message = (
+            f"In row order, neighbouring residuals{provided(fit.options.cluster, ' of different clusters')} are "
+            "unrelated. Dependence that the order does not show is not checked."
+        )
+        return nothing_seen("independence", fit.df_resid, message)
+    seen = f"In row order, neighbouring residuals are correlated (r = {correlation:.2f}, {p_text(p)})."
+    # Andrews' rule for how many lags such a correlation needs.
+    lags = min(math.ceil(1.15 * (fit.nobs * (2 * correlation / (1 - correlation**2)) ** 2) ** (1 / 3)), fit.nobs // 4)
+    if fit.options.cov == "HAC" and (2 * lags_of(fit) >= lags or abs(correlation) ** (lags_of(fit) + 1) < 0.1):
+        return Finding("independence", "fine", f"{seen} The standard errors, {fit.covariance.name}, allow for this.")
+    factor = math.sqrt((1 + abs(correlation)) / (1 - abs(correlation)))
+    result = (
+        "If the order means something, such as time, "
+        f"standard errors may be up to {factor:.2g} times too {'small' if correlation > 0 else 'large'}."
+    )
+    fix = f'cov="HAC", lags={lags}'
+    if fit.model == "bayes":
+        fix = 'The posterior assumes independent errors: compare with ols and cov="HAC".'
+    elif fit.options.cluster:
+        result += " This runs across the clusters: use larger ones, or these errors in their place."
+    else:
+        result += " If the rows come in groups, name the group in cluster= instead."
+    large = correlation >= _STREAKY or correlation <= -2 * _STREAKY
+    return Finding("independence", verdict_on(p, large, visible=True), f"{seen} {result}", fix)
+
+
+def _sorted_by_outcome(sums: Neighbours, residuals: Residuals, nobs: int) -> bool:
+    """And not by a predictor that it merely follows, such as time."""
+    changes = sums.rises + sums.falls
+    if min(sums.rises, sums.falls) > 0.1 * changes and changes > min(10, nobs / 30):
+        return False
+    steps = (np.sign(np.diff(x.values)) for x in residuals.numbers if x.distinct > 10)
+    return not any(abs(signs.sum()) == np.count_nonzero(signs) for signs in steps)
+
+
+def _correlation(sums: Neighbours, missed: Pattern | None, df: int) -> float:
+    """Less what fitting itself brings about, and what a missed curve does in sorted rows."""
+    raw = (sums.products + sums.hat * sums.squares / df) / sums.squares
+    share = missed.share if missed else 0
+    return min(max(raw - share, 0) / (1 - share + 1e-12), 0.99) if raw > 0 else max(raw, -0.99)

@@ -1,0 +1,60 @@
+"""Variance inflation, generalised to terms of several columns (Fox and Monette)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leastwise.formula import Term
+from leastwise.models.fit import Fit
+from leastwise.models.solution import Solution
+from leastwise.models.submodels import without_levels
+from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.numerics.elimination import row_triangle
+
+
+def _log_volume(rows: Array) -> float:
+    """The log determinant of `rows @ rows.T`."""
+    return float(2 * np.log(np.abs(row_triangle(rows).diagonal())).sum()) if len(rows) else 0.0
+
+
+def _slopes(solution: Solution, centred: bool) -> tuple[list[Term], Array]:
+    """The term of each slope, and a root of the slopes' cross-products, which their covariance is the inverse of."""
+    columns = solution.design.columns
+    slopes = [at for at, column in enumerate(columns) if column.term and column.name and solution.kept[at]]
+    loading = (rounded(solution.working) if centred else solution.uncentred)[slopes, solution.directions]
+    norms = np.linalg.norm(loading, axis=1, keepdims=True)
+    return [columns[at].term for at in slopes], np.linalg.inv(row_triangle(loading / norms).T) / norms
+
+
+def inflation_by_term(fit: Fit) -> dict[Term, float]:
+    solution, eliminated = fit.solution, fit.design.eliminated_term
+    terms, products = _slopes(solution, centred=False)
+    covariance = np.linalg.inv(products).T if terms else products
+    apart = products
+    if eliminated is not None and terms:
+        smaller = without_levels(fit.gram, solution)[0]
+        loose = [at for at, column in enumerate(fit.design.columns) if column.term and column.name and smaller.kept[at]]
+        apart = _slopes(smaller, centred=False)[1][solution.kept[loose]]
+    found = {}
+    for term in filter(None, fit.design.formula.terms):
+        own = [at for at, other in enumerate(terms) if other == term or term == eliminated]
+        log = _log_volume(covariance[own]) + _log_volume(apart[own])
+        found[term] = float(np.exp(min(log, 709))) if own or term == eliminated else np.nan
+    return found
+
+
+def inflation_among(solution: Solution, groups: Sequence[Sequence[Term]]) -> list[float]:
+    """Of each group of terms by the other groups alone, for one column's worth of it."""
+    terms, products = _slopes(solution, centred=True)
+    group_of = {term: at for at, group in enumerate(groups) for term in group}
+    owners = np.array([group_of.get(term, -1) for term in terms], int)
+    products, owners = products[owners >= 0], owners[owners >= 0]
+    if not len(owners):
+        return [np.nan] * len(groups)
+    products = row_triangle(products / np.linalg.norm(products, axis=1, keepdims=True))
+    covariance = np.linalg.inv(products).T
+    logs = [
+        (_log_volume(products[owners == at]) + _log_volume(covariance[owners == at]), (owners == at).sum())
+        for at in range(len(groups))
+    ]
+    return [float(np.exp(log / size)) if size else np.nan for log, size in logs]
