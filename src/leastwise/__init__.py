@@ -1,7 +1,8 @@
 """Regression that is fast, never silently wrong, and explains itself."""
 
-from leastwise.api.calls import Normal, bayes, compare, correlate, load, logit, ols, read, table
+from leastwise.api.calls import Normal, bayes, compare, correlate, load, logit, ols, table
 from leastwise.api.models import BayesianResult, LinearResult, LogisticResult
+from leastwise.api.reading import read
 from leastwise.api.result import Result
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 

@@ -46,6 +46,19 @@ def _weights(given: Any, rows: int) -> Array:
     return weights
 
 
+def _unused(name: str, names: list[str]) -> str:
+    return _unused(f"{name}_", names) if name in names else name
+
+
+def _independent_columns(text: str, data: dict[str, Array], weights: str | None) -> list[str]:
+    formula, mask = parse(text), Mask(weights)
+    learned = learn(select(open_table(data), needs_of("ols", formula, mask)), formula, mask)
+    kept = solve_reliably(learned.frame, learned.gram)[0].solution.kept
+    return [
+        column.term[0].columns[0] for column, keep in zip(learned.frame.design.columns, kept) if keep and column.term
+    ]
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     result_: Result | None
 
@@ -59,47 +72,41 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             state["result_"] = state["result_"]._without_rows()
         return dict(state)
 
+    def _column_names(self, count: int) -> list[str]:
+        """The frame's own, if each can name a coefficient."""
+        names = [str(name) for name in getattr(self, "feature_names_in_", ())]
+        return names if all(names) and len({*names, "Intercept"}) == count + 1 else [f"x{at}" for at in range(count)]
+
     def _fit(self, model: str, X: Array, y: Array, sample_weight: Any) -> tuple[Array, float]:
         """The slopes and the intercept."""
-        names = [str(name) for name in getattr(self, "feature_names_in_", ())]
-        if not all(names) or len({*names, "Intercept"}) != X.shape[1] + 1:
-            names = [f"x{at}" for at in range(X.shape[1])]
-        outcome, weight = (
-            next(name for n in range(len(names) + 1) if (name := stem + "_" * n) not in names)
-            for stem in ("y", "weight")
-        )
-        data, rows, options = dict(zip(names, X.T)) | {outcome: y}, len(X), Options()
-        if sample_weight is not None:
+        names = self._column_names(X.shape[1])
+        outcome, weight = _unused("y", names), None if sample_weight is None else _unused("weight", names)
+        data, counted_rows = dict(zip(names, X.T)) | {outcome: y}, y
+        if weight:
             data[weight] = _weights(sample_weight, len(X))
-            rows, options = int(np.count_nonzero(data[weight])), Options(weight)
+            counted_rows = y[data[weight] != 0]
 
         def formula(used: list[str]) -> str:
-            return (
-                f"{outcome} ~ "
-                f"{' + '.join(['1' if self.fit_intercept else '0', *map(spell, used)]).removeprefix('1 + ')}"
-            )
+            return f"{outcome} ~ {' + '.join([*([] if self.fit_intercept else ['0']), *map(spell, used)]) or '1'}"
 
         used = names
-        if rows < len(names) + self.fit_intercept:
-            parsed, mask = parse(formula(names)), Mask(options.weights)
-            learned = learn(select(open_table(data), needs_of("ols", parsed, mask)), parsed, mask)
-            kept = solve_reliably(learned.frame, learned.gram)[0].solution.kept[int(self.fit_intercept) :]
-            used = [name for name, keep in zip(names, kept) if keep]
+        if len(counted_rows) < len(names) + self.fit_intercept:
+            used = _independent_columns(formula(names), data, weight)
             warn(
-                f"There are too few rows ({rows}) for {len(names)} columns. "
+                f"There are too few rows ({len(counted_rows)}) for {len(names)} columns. "
                 f"The last {len(names) - len(used)} that add nothing get 0."
             )
         try:
-            self.result_ = fit_model(model, formula(used), data, options, None, None, None)
+            self.result_ = fit_model(model, formula(used), data, Options(weight))
         except SeparationError:
             warn("The classes show separation, so these are Firth's penalised estimates.")
-            self.result_ = fit_model(model, formula(used), data, Options(options.weights, firth=True), None, None, None)
+            self.result_ = fit_model(model, formula(used), data, Options(weight, firth=True))
         except ConstantOutcomeError:
             if model == "logit" or (y.any() and not self.fit_intercept):
                 raise
             warn("The outcome is constant, so it is predicted as that constant, and result_ is None.")
             self.result_ = None
-            return np.zeros(len(names)), float(y[0] if sample_weight is None else y[data[weight].argmax()])
+            return np.zeros(len(names)), float(counted_rows[0])
         params = np.nan_to_num(self.result_._fit.coefficients.known).tolist()
         intercept = params.pop(0) if self.fit_intercept else 0.0
         slopes = dict(zip(used, params))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,13 +13,13 @@ from leastwise.api import labelled, saving
 from leastwise.api.models import RESULTS, BayesianResult, LinearResult, LogisticResult
 from leastwise.api.reproduction import command_for
 from leastwise.api.result import Result
-from leastwise.errors import LeastwiseError, announce, require_choice
+from leastwise.errors import LeastwiseError, announce
 from leastwise.inference import comparison, correlation
 from leastwise.models.fit import Options
 from leastwise.models.fitting import fit_table
 from leastwise.present.side_by_side import ModelTable
 from leastwise.present.text import Naming
-from leastwise.sources import DataFile, ReadOptions, open_table
+from leastwise.sources import open_table
 from leastwise.wording import quoted
 
 if TYPE_CHECKING:
@@ -35,10 +34,8 @@ class Normal:
     sd: float
 
     def __post_init__(self) -> None:
-        if (
-            not all(isinstance(value, numbers.Real) and abs(value) < 1e150 for value in (self.mean, self.sd))
-            or not self.sd > 1e-150
-        ):
+        finite = all(isinstance(value, numbers.Real) and abs(value) < 1e150 for value in (self.mean, self.sd))
+        if not (finite and self.sd > 1e-150):
             raise LeastwiseError(
                 f"A prior needs a finite mean and a positive, finite sd, not {self.mean!r} and {self.sd!r}."
             )
@@ -49,23 +46,27 @@ def fit_model(
     formula: str,
     data: Any,
     options: Options,
-    exclude: Any,
-    units: Mapping[str, str] | None,
-    labels: Mapping[str, str] | None,
+    exclude: Any = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Result:
     table = open_table(data)
-    for option, texts in (("units", units), ("labels", labels)):
-        if texts is not None and not (
-            isinstance(texts, Mapping) and all(isinstance(text, str) for text in (*texts, *texts.values()))
-        ):
-            raise LeastwiseError(f'{option} maps column names to text, as in {option}={{"mass": "kg"}}.')
+    given = Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
     fit, frame = fit_table(model, formula, table, options, exclude)
-    used = fit.design.formula.columns
-    if unused := [name for name in (*(units or ()), *(labels or ())) if name not in used]:
+    used, scan = fit.design.formula.columns, frame.source.scan
+    if unused := [name for name in (*given.units, *given.labels) if name not in used]:
         table.names([*used, *unused])  # Refuses a misspelt column.
-    naming = Naming({**frame.source.scan.units, **(units or {})}, {**frame.source.scan.labels, **(labels or {})})
+    naming = Naming({**scan.units, **given.units}, {**scan.labels, **given.labels})
     announce(fit.notes)
-    return RESULTS[model](fit, frame, naming, command_for(fit, frame, data, Naming(units or {}, labels or {})))
+    return RESULTS[model](fit, frame, naming, command_for(fit, frame, data, given))
+
+
+def _texts_by_column(option: str, texts: Any) -> Mapping[str, str]:
+    if texts is None:
+        return {}
+    if not isinstance(texts, Mapping) or not all(isinstance(text, str) for text in (*texts, *texts.values())):
+        raise LeastwiseError(f'{option} maps column names to text, as in {option}={{"mass": "kg"}}.')
+    return texts
 
 
 def ols(
@@ -86,9 +87,8 @@ def ols(
     `weights` and `cluster` name columns. `cov` is "classical", "HC0" to "HC3", or "HAC" with `lags`.
     `exclude` lists rows by their label in a pandas frame, and otherwise by position from 0.
     """
-    return cast(
-        LinearResult, fit_model("ols", formula, data, Options(weights, cov, lags, cluster), exclude, units, labels)
-    )
+    options = Options(weights, cov, lags, cluster)
+    return cast(LinearResult, fit_model("ols", formula, data, options, exclude, units, labels))
 
 
 def logit(
@@ -156,55 +156,6 @@ def correlate(data: Any, columns: Sequence[str] | None = None, *, alpha: float =
     found, notes = correlation.correlate(open_table(data), [columns] if isinstance(columns, str) else columns, alpha)
     announce(notes)
     return labelled.table(found)
-
-
-def read(
-    path: Any,
-    *,
-    sheet: str | int | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    header: int | Sequence[str] | None = None,
-    totals: bool | None = None,
-    missing: Iterable[object] | None = None,
-    scheduler: str | None = None,
-) -> DataFile:
-    """A file as `data`, with what is otherwise settled from its contents stated outright.
-
-    `sheet` is a name, or a position from 0. `header` is the header's line, from 1, or the names for a file
-    that has none. `totals` says whether the last row holds totals. `missing` replaces the words that stand
-    for a missing value. `scheduler` is the address of a Dask cluster whose workers read the file.
-    """
-    require_choice("decimal", decimal, (None, ".", ","))
-    require_choice("dayfirst", dayfirst, (None, True, False))
-    require_choice("totals", totals, (None, True, False))
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    if delimiter is not None and not (
-        isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
-    ):
-        raise LeastwiseError(f"delimiter must be one plain character, such as ';', not {delimiter!r}.")
-    try:
-        "".encode(codecs.lookup(encoding or "utf-8").name)
-    except (LookupError, TypeError, ValueError):
-        raise LeastwiseError(
-            f"There is no text encoding {encoding!r}. Common ones are 'utf-8', 'cp1252' and 'utf-16'."
-        ) from None
-    if isinstance(header, bool | str) or not (header is None or isinstance(header, int | Iterable)):
-        raise LeastwiseError(
-            f"header is a line number from 1, or a list of names for a file without one, not {header!r}."
-        )
-    words = (
-        None
-        if missing is None
-        else tuple(
-            str(word).strip()
-            for word in (missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing])
-        )
-    )
-    names = header if header is None or isinstance(header, int) else tuple(map(str, header))
-    return DataFile(path, ReadOptions(sheet, encoding, delimiter, decimal, dayfirst, names, totals, words, scheduler))
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -55,9 +55,9 @@ def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequen
     def labelled(parts: Sequence[Columns], index: Any, start: int) -> Any:
         columns = joined(parts, [*names, ""])
         positions = columns.pop("")
-        return table(
-            columns, positions if index is None else index if len(index) == len(positions) else index[positions - start]
-        )
+        if index is None:
+            return table(columns, positions)
+        return table(columns, index if len(index) == len(positions) else index[positions - start])
 
     if not source.remote:
         index = source.table.index

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from leastwise.diagnostics.influence import influence
 from leastwise.errors import LeastwiseError, announce, require_choice
 from leastwise.inference.adjustment import split_change
 from leastwise.inference.anova import anova
-from leastwise.inference.hypotheses import WaldTest, stated, wald_test
+from leastwise.inference.hypotheses import WaldTest, probability, wald_test
 from leastwise.inference.profile import profile_intervals
 from leastwise.inference.validation import LinearValidation, LogisticValidation, cross_validate
 from leastwise.models.posterior import Posterior
@@ -65,10 +66,8 @@ class _LikelihoodResult(Result):
 
     def influence(self) -> DataFrame:
         """Each row's leverage, externally studentized residual and Cook's distance."""
-        fit = self._fit
-        return per_row(
-            self._frame, lambda rows: influence(fit, rows), ["leverage", "studentized", "cooks"], fit.solution.rank
-        )
+        names = ["leverage", "studentized", "cooks"]
+        return per_row(self._frame, partial(influence, self._fit), names, self._fit.solution.rank)
 
     def _validated(self, folds: int | str, seed: int, scale: str) -> Any:
         found = cross_validate(self._fit, self._frame, folds, seed, scale)
@@ -116,7 +115,7 @@ class LogisticResult(_LikelihoodResult):
         require_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(alpha)
-        return table(dict(enumerate(profile_intervals(self._fit, self._frame, alpha))), self._names.view())  # type: ignore[arg-type]
+        return self._intervals(profile_intervals(self._fit, self._frame, alpha))
 
     def odds_ratios(self, alpha: float = 0.05, method: str = "wald") -> DataFrame:
         """The coefficients and their intervals as odds ratios. The tests are those of the coefficients."""
@@ -145,23 +144,11 @@ class BayesianResult(Result):
     @property
     def priors(self) -> DataFrame:
         """The mean and standard deviation that the priors give each coefficient."""
-        return table(dict(zip(("mean", "sd"), self._posterior.priors.copy())), self._names.view())
+        return self._table(dict(zip(("mean", "sd"), self._posterior.priors.copy())))
 
     def probability(self, statement: str) -> float:
         """The posterior probability of a statement such as "x > 0", "a > 2 * b" or "0 < x < 1"."""
-        estimates, relations = stated(self._fit, [statement])
-        if "=" in relations:
-            raise LeastwiseError('An exact value has probability zero. Write an inequality, such as "x > 0".')
-        signs = np.array([1.0 if relation == ">" else -1.0 for relation in relations])
-        chances = self._posterior.above_zero(estimates.through(estimates.value * signs, signs))
-        if len(chances) == 1:
-            return float(chances[0])
-        facing = estimates.loading * signs[:, None]
-        if len(chances) > 2 or not np.allclose(facing[0], -facing[1], rtol=1e-12, atol=0):
-            raise LeastwiseError(
-                'probability takes one inequality, or a range such as "0 < x < 1". For more, count among draws().'
-            )
-        return float(np.maximum(chances.sum() - 1, 0))
+        return probability(self._fit, self._posterior, statement)
 
     def draws(self, n: int, seed: int = 0) -> DataFrame:
         """Independent draws from the posterior: a column for each coefficient, and one for sigma."""

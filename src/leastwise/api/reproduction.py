@@ -2,12 +2,14 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from leastwise.design.frame import ModelFrame
 from leastwise.models.fit import Fit, Options
 from leastwise.present.text import Naming
 from leastwise.sources import DataFile
+from leastwise.wording import provided
 
 _DEFAULTS = vars(Options())
 
@@ -22,37 +24,36 @@ def command_for(fit: Fit, frame: ModelFrame, data: Any, naming: Naming) -> str:
     options |= {name: texts for name, texts in vars(naming).items() if texts}
     reading = {}
     if isinstance(data, DataFile):
-        data, reading = (
-            data.data,
-            {
-                name: value
-                for name, value in vars(data.options).items()
-                if value is not None and name not in ("scheduler", "keep_rows")
-            },
-        )
+        stated = vars(data.options) | {"scheduler": None, "keep_rows": None}
+        data, reading = data.data, {name: value for name, value in stated.items() if value is not None}
     if isinstance(data, str | os.PathLike) and not isinstance(reading.get("header"), tuple):
-        name = os.path.basename(os.path.normpath(data))
-        words = [
-            "leastwise",
-            "fit",
-            f"./{name}" if name.startswith("-") and name != "-" else name,
-            fit.design.formula.text,
-        ]
-        words += ["--model", fit.model] * (fit.model != "ols")
-        return shlex.join(words + [word for pair in (options | reading).items() for word in _flags(*pair)])
-    priors = ", ".join(f"{name!r}: lw.Normal{prior}" for name, prior in options.pop("priors", {}).items())
-    arguments = [f"{name}={value!r}" for name, value in options.items()] + [f"priors={{{priors}}}"] * bool(priors)
-    source = (
-        f"lw.read(data, {', '.join(f'{name}={value!r}' for name, value in reading.items())})" if reading else "data"
-    )
-    return f"lw.{fit.model}({', '.join([repr(fit.design.formula.text), source, *arguments])})"
+        return _shell_command(fit, os.path.basename(os.path.normpath(data)), options | reading)
+    return _python_call(fit, options, reading)
+
+
+def _shell_command(fit: Fit, file: str, options: dict[str, Any]) -> str:
+    file = f"./{file}" if file.startswith("-") and file != "-" else file
+    options = options if fit.model == "ols" else {"model": fit.model} | options
+    flags = [word for name, value in options.items() for word in _flags(name, value)]
+    return shlex.join(["leastwise", "fit", file, fit.design.formula.text, *flags])
 
 
 def _flags(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{name}" if value else "--monthfirst" if name == "dayfirst" else f"--no-{name}"]
-    if name in ("units", "labels", "priors"):
-        texts = (f"{key}={','.join(map(str, item)) if name == 'priors' else item}" for key, item in value.items())
-        return [word for text in texts for word in (f"--{name[:-1]}", text)]
+    if name == "priors":
+        value = {key: f"{mean},{sd}" for key, (mean, sd) in value.items()}
+    if isinstance(value, Mapping):
+        name, value = name.removesuffix("s"), [f"{key}={text}" for key, text in value.items()]
     values = (value or [""]) if isinstance(value, list | tuple) else [value]
     return [word for item in values for word in (f"--{name}", str(item))]
+
+
+def _python_call(fit: Fit, options: dict[str, Any], reading: dict[str, Any]) -> str:
+    def keywords(values: dict[str, Any]) -> str:
+        return "".join(f", {name}={value!r}" for name, value in values.items() if name != "priors")
+
+    data = f"lw.read(data{keywords(reading)})" if reading else "data"
+    priors = ", ".join(f"{name!r}: lw.Normal{prior}" for name, prior in fit.options.priors.items())
+    arguments = keywords(options) + provided(priors, f", priors={{{priors}}}")
+    return f"lw.{fit.model}({fit.design.formula.text!r}, {data}{arguments})"

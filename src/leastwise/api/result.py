@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,24 +14,25 @@ import numpy as np
 from leastwise.api import saving
 from leastwise.api.labelled import joined, pandas, per_row, table, text_index
 from leastwise.design.frame import ModelFrame
-from leastwise.design.needs import frame_for_new
+from leastwise.design.rows import Rows
 from leastwise.diagnostics.checks import Checked, check
 from leastwise.diagnostics.findings import Findings
 from leastwise.diagnostics.inflation import inflation_by_term
 from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce, warn
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects
-from leastwise.inference.predictions import Predictor, Trouble, largest_leverage
+from leastwise.inference.predictions import Predictor, Trouble, frame_to_predict, largest_leverage, table_columns
 from leastwise.inference.scales import quantity, response
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.models.fit import Fit
 from leastwise.models.observed import observe
+from leastwise.numerics.doubledouble import Array
 from leastwise.present.explanation import explain
 from leastwise.present.output import replacing
-from leastwise.present.relations import Narrator
+from leastwise.present.subject import Subject
 from leastwise.present.summary import summary
 from leastwise.present.text import Naming, Shown
-from leastwise.sources import Need, open_new_rows
+from leastwise.sources import open_new_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,9 +80,19 @@ class Result:
     def _series(self, values: Any) -> Series:
         return pandas().Series(values, index=self._names.view(), copy=False)
 
-    def _narrator(self, alpha: float) -> Narrator:
+    def _subject(self, alpha: float, variable: str | None = None) -> Subject:
         require_alpha(alpha)
-        return Narrator(self._fit, self._frame, self._checked, self._naming, alpha)
+        return Subject(self._fit, self._naming, alpha, lambda: self._frame, lambda: self._checked, variable)
+
+    def _table(self, columns: Columns) -> DataFrame:
+        """With a row for each coefficient."""
+        return table(columns, self._names.view())
+
+    def _intervals(self, ends: tuple[Array, Array]) -> DataFrame:
+        return pandas().DataFrame(np.column_stack(ends), index=self._names.view())
+
+    def _per_row(self, name: str, compute: Callable[[Rows], Array]) -> Series:
+        return per_row(self._frame, lambda rows: {name: compute(rows)}, [name])[name]
 
     def _heading(self, scale: str) -> str | None:
         return quantity(self._fit, scale) if response(self._fit, scale).name == "median" else None
@@ -129,15 +140,15 @@ class Result:
     @property
     def bse(self) -> Series:
         """The coefficients' standard errors."""
-        return self._series(np.sqrt(self._fit.covariance.variance(self._fit.coefficients)))
+        return self._series(self._fit.covariance.se(self._fit.coefficients))
 
     def conf_int(self, alpha: float = 0.05) -> DataFrame:
         """The coefficients' intervals, in columns 0 and 1 as in statsmodels."""
-        return table(dict(enumerate(self._fit.covariance.interval(self._fit.coefficients, alpha))), self._names.view())  # type: ignore[arg-type]
+        return self._intervals(self._fit.covariance.interval(self._fit.coefficients, alpha))
 
     def coefficients(self, alpha: float = 0.05) -> DataFrame:
         """The coefficients with their errors, tests and intervals, in one table."""
-        return table(self._fit.covariance.table(self._fit.coefficients, alpha), self._names.view())
+        return self._table(self._fit.covariance.table(self._fit.coefficients, alpha))
 
     def cov_params(self, names: Sequence[str] | None = None) -> DataFrame:
         """The covariance matrix of all the coefficients, or of those named."""
@@ -150,17 +161,12 @@ class Result:
     def resid(self) -> Series:
         """The outcome less its fitted value, for each row used."""
         solution, family = self._fit.solution, self._fit.family
-        return per_row(self._frame, lambda rows: {"resid": observe(rows, solution, family).residual}, ["resid"])[
-            "resid"
-        ]
+        return self._per_row("resid", lambda rows: observe(rows, solution, family).residual)
 
     @property
     def fittedvalues(self) -> Series:
         """The prediction for each row used; for `logit`, a probability."""
-        solution, family, centre = self._fit.solution, self._fit.family, self._fit.design.outcome_centre
-        return per_row(self._frame, lambda rows: {"fitted": observe(rows, solution, family).mean + centre}, ["fitted"])[
-            "fitted"
-        ]
+        return self.predict()
 
     def summary(self, alpha: float = 0.05) -> Shown:
         """The fit on one screen. It prints in a terminal and renders in a notebook."""
@@ -174,9 +180,7 @@ class Result:
         if new is None:
             solution, family = self._fit.solution, response(self._fit, scale)
             name, centre = self._heading(scale) or "fitted", self._fit.design.outcome_centre
-            return per_row(
-                self._frame, lambda rows: {name: family.respond(solution.predictor(rows) + centre)[0]}, [name]
-            )[name]
+            return self._per_row(name, lambda rows: family.respond(solution.predictor(rows) + centre)[0])
         if _is_lazy(new):
             return new.map_partitions(self._without_rows().predict, scale=scale, meta=(self._heading(scale), "f8"))
         columns, index = self._predicted(new, scale, None)
@@ -185,20 +189,9 @@ class Result:
     def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: str = "formula") -> DataFrame:
         """Predictions with errors, intervals for the mean (`ci_`) and a new row (`pi_`), and `extrapolated`."""
         if _is_lazy(new):
-            meta = {name: bool if name == "extrapolated" else float for name in self._table_columns}
+            meta = {name: bool if name == "extrapolated" else float for name in table_columns(self._fit)}
             return new.map_partitions(self._without_rows().prediction_table, alpha=alpha, scale=scale, meta=meta)
         return table(*self._predicted(new, scale, alpha), self._heading(scale))
-
-    @property
-    def _table_columns(self) -> list[str]:
-        return [
-            "estimate",
-            "se",
-            "ci_lower",
-            "ci_upper",
-            *["pi_lower", "pi_upper"] * (self._fit.model != "logit"),
-            "extrapolated",
-        ]
 
     def _without_rows(self) -> Result:
         copy = type(self)(self._fit, None, self._naming)
@@ -206,29 +199,16 @@ class Result:
             copy._largest_leverage = self._largest_leverage
         return copy
 
-    def _predictor(
-        self, new: Any, scale: str, alpha: float | None, also: Sequence[Need] = ()
-    ) -> tuple[Predictor, ModelFrame]:
-        data, weights = open_new_rows(new), self._fit.options.weights
-        if alpha is not None and weights and data.header_for(self._fit.design.formula.predictors).candidates(weights):
-            also = [*also, Need(weights, "number")]
-        elif alpha is not None and weights and self._fit.model != "logit":
-            announce(
-                [Note(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.", serious=True)]
-            )
-        frame = frame_for_new(self._fit.design, data, also)
-        announce(frame.source.scan.notes)
-        return Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage), frame
-
     def _predicted(self, new: Any, scale: str, alpha: float | None) -> tuple[Columns, Any]:
-        predictor, frame = self._predictor(new, scale, alpha)
+        """The columns and their index."""
+        frame = frame_to_predict(self._fit, open_new_rows(new), intervals=alpha is not None)
+        predictor = Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
         results = list(frame.source.each(predictor, predictor.width))
         trouble = sum((trouble for _, trouble in results), Trouble())
         with suppress(RowsUnavailableError):  # Predictions must not depend on the fitted rows still being there.
             announce(trouble.notes(self._fit, None if alpha else lambda: self._largest_leverage))
-        return joined(
-            [columns for columns, _ in results], self._table_columns if alpha else ["estimate"]
-        ), frame.source.table.index
+        names = table_columns(self._fit) if alpha else ["estimate"]
+        return joined([columns for columns, _ in results], names), frame.source.table.index
 
     def effects(
         self,
@@ -246,11 +226,8 @@ class Result:
         if at is not None and not isinstance(at, Mapping):
             raise LeastwiseError('at takes values by column, as in at={"x": [1, 2]}.')
         chosen = None if variables is None else _as_list(variables)
-        return table(
-            effects.effects(self._fit, self._frame, chosen, _as_list(by), at or {}, scale, alpha),
-            None,
-            self._heading(scale),
-        )
+        columns = effects.effects(self._fit, self._frame, chosen, _as_list(by), at or {}, scale, alpha)
+        return table(columns, heading=self._heading(scale))
 
     def means(self, variable: str, pairwise: bool = False, *, scale: str = "formula", alpha: float = 0.05) -> DataFrame:
         """The average prediction were every row at each level of a factor; or their differences, by Tukey's method."""
@@ -270,20 +247,19 @@ class Result:
 
     def explain(self, *, standardized: bool = False, alpha: float = 0.05) -> Shown:
         """The findings in sentences. `standardized` adds effects in standard deviations."""
-        return explain(self._narrator(alpha), standardized).shown()
+        return explain(self._subject(alpha), standardized).shown()
 
     def plot(self, kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05) -> Figure:
         """Draw `fit`, `diagnostics`, `coefficients`, `effects`, `adjustment`, `calibration` or `posterior`."""
-        from leastwise.present.plots import Subject, plot
+        from leastwise.present.plots import plot
 
-        require_alpha(alpha)
-        return plot(kind, Subject(self._fit, self._naming, alpha, variable, lambda: self._frame, lambda: self._checked))
+        return plot(kind, self._subject(alpha, variable))
 
     def report(self, path: str | os.PathLike[str], *, alpha: float = 0.05) -> None:
         """Write one HTML file that works offline."""
         from leastwise.present.report import report
 
-        page = report(self._narrator(alpha), self._command)
+        page = report(self._subject(alpha), self._command)
         with replacing(path, self._frame.source.table.paths) as temporary:
             temporary.write_text(page, encoding="utf-8")
 

@@ -26,7 +26,7 @@ from leastwise.sources import Column
 
 FORMAT, VERSION = "leastwise model", 1
 _COVARIANCE = ("name", "df", "directions", "levels", "cross", "blind", "blind_levels")
-_POSTERIOR = ("axes", "masses", "sigmas", "offsets", "variances", "priors")
+_POSTERIOR = (*_COVARIANCE, "axes", "masses", "sigmas", "offsets", "variances", "priors")
 
 
 def dumps(fit: Fit, naming: Naming, largest_leverage: float) -> str:
@@ -54,21 +54,17 @@ def dumps(fit: Fit, naming: Naming, largest_leverage: float) -> str:
             "least_squares": fit.least_squares and _fit_fields(fit.least_squares),
         }
     )
-    return (
-        json.dumps({"format": FORMAT, "version": VERSION, "sha256": _checksum(model), "model": model}, allow_nan=False)
-        + "\n"
-    )
+    document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(model), "model": model}
+    return json.dumps(document, allow_nan=False) + "\n"
 
 
 def _fit_fields(fit: Fit) -> dict[str, Any]:
-    solution = fit.solution
+    solution, covariance = fit.solution, _POSTERIOR if fit.model == "bayes" else _COVARIANCE
     return {
         "model": fit.model,
         "options": asdict(fit.options) | {"priors": list(fit.options.priors.items())},
         "solution": {name: getattr(solution, name) for name in ("working", "kept", "by_level", "level_variance")},
-        "covariance": {
-            name: getattr(fit.covariance, name) for name in _COVARIANCE + _POSTERIOR * (fit.model == "bayes")
-        },
+        "covariance": {name: getattr(fit.covariance, name) for name in covariance},
         "measures": dict(fit.measures),
         "notes": [(note.text, note.serious) for note in fit.notes],
     }
@@ -95,9 +91,8 @@ def loads(text: bytes, where: str) -> tuple[Fit, Naming, float]:
         design = _design(model)
         plain = model["least_squares"] and _fit(model["least_squares"], model, design, None)
         fit = _fit(model["fit"], model, design, plain)
-        if [column.name for column in design.columns] != list(model["columns"]) or len(fit.coefficients) != len(
-            design.names
-        ):
+        names = tuple(column.name for column in design.columns)
+        if names != model["columns"] or len(fit.coefficients) != len(design.names):
             raise damaged
         return fit, Naming(dict(model["units"]), dict(model["labels"])), model["largest_leverage"]
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):

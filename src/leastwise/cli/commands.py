@@ -3,7 +3,7 @@
 import json
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,16 +13,18 @@ import leastwise
 from leastwise.api.calls import fit_model, load
 from leastwise.api.models import LinearResult
 from leastwise.api.result import Result
-from leastwise.cli.options import Alpha, Data, Json, assignments, modelling, reader, with_flags
+from leastwise.cli.options import Alpha, Data, Json, Modelling, assignments, modelling, reader, with_flags
 from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce
 from leastwise.inference import comparison, correlation
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.present import summary
-from leastwise.present.explanation import relations
-from leastwise.present.output import refuse_overwriting, replacing
-from leastwise.present.text import aligned, as_records, figure, p_figure, wrapped
-from leastwise.sources import open_new_rows, open_table
-from leastwise.wording import printable, quoted
+from leastwise.present.output import format_of, refuse_overwriting, replacing
+from leastwise.present.records import as_records, fit_record
+from leastwise.present.relations import relations
+from leastwise.present.text import aligned, figure, p_figure, wrapped
+from leastwise.sources import DataFile, open_new_rows, open_table
+from leastwise.sources.table import Header
+from leastwise.wording import printable
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -42,10 +44,10 @@ def _file(text: str) -> Any:
     return Option(help=text, metavar="FILE", show_default=False)
 
 
-def _quiet_fit(formula: str, data: Any, model: Any, units: Any = None, labels: Any = None) -> Result:
+def _quiet_fit(formula: str, data: Any, chosen: Modelling, units: Any = None, labels: Any = None) -> Result:
     with warnings.catch_warnings():  # The notes are part of what is printed.
         warnings.simplefilter("ignore", LeastwiseWarning)
-        return fit_model(model[0], formula, data, model[1], model[2], units, labels)
+        return fit_model(chosen.model, formula, data, chosen.options, chosen.exclude, units, labels)
 
 
 @app.command()
@@ -53,8 +55,8 @@ def _quiet_fit(formula: str, data: Any, model: Any, units: Any = None, labels: A
 def fit(
     data: Data,
     formula: Annotated[str, Argument(help='Such as "y ~ x + C(group)".', show_default=False)],
-    chosen: Any,
-    read: Any,
+    chosen: Modelling,
+    read: Callable[[Any], DataFile],
     unit: Annotated[list[str] | None, Option(help="A column's unit.", metavar="COLUMN=UNIT")] = None,
     label: Annotated[list[str] | None, Option(help="What to call a column.", metavar="COLUMN=TEXT")] = None,
     checks: Annotated[bool, Option(help="Check the assumptions, and say what the fit means.")] = True,
@@ -74,10 +76,8 @@ def fit(
 ) -> None:
     """Fit a model, check it, and say what it means."""
     require_alpha(alpha)
-    if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-        raise LeastwiseError(
-            f"Cannot tell the format of {quoted(plot, 200)}. End its name in .png, .svg, .pdf or .jpg."
-        )
+    if plot:
+        format_of(plot, (".png", ".svg", ".pdf", ".jpg"))
     outputs = [Path(path).expanduser().resolve() for path in (plot, report, save) if path]
     if len(set(outputs)) < len(outputs):
         raise LeastwiseError("--plot, --report and --save name the same file. Give each its own.")
@@ -92,20 +92,12 @@ def fit(
             raise LeastwiseError("--steps works a least-squares fit. Drop it, or drop --model.")
         extras["steps"] = result.steps(alpha)
     if as_json:
-        print(json.dumps(summary.summary_json(result._fit, alpha, findings) | extras, allow_nan=False, indent=1))
+        print(json.dumps(fit_record(result._fit, alpha, findings or ()) | extras, allow_nan=False, indent=1))
     else:
-        meaning = relations(result._narrator(alpha), 3) if checks and "explanation" not in extras else []
+        meaning = relations(result._subject(alpha), 3) if checks and "explanation" not in extras else []
         print(summary.summary(result._fit, result._naming, alpha, findings, meaning))
         for name, text in extras.items():
-            print(
-                "",
-                *(
-                    text.split("\n")
-                    if name == "steps"
-                    else (part for line in text.split("\n") for part in wrapped(line, "  ") or [""])
-                ),
-                sep="\n",
-            )
+            print("", *([text] if name == "steps" else wrapped(*text.split("\n"))), sep="\n")
     if save:
         result.save(save)
     if report:
@@ -120,7 +112,7 @@ def fit(
 @with_flags(read=reader)
 def predict(
     model: Annotated[str, Argument(help="A file written by leastwise fit --save.", show_default=False)],
-    read: Any,
+    read: Callable[[Any], DataFile],
     data: Annotated[
         list[str] | None, Argument(help="The rows to predict, or - for standard input.", show_default=False)
     ] = None,
@@ -131,6 +123,7 @@ def predict(
 ) -> None:
     """Predict from a saved model, in the outcome's own units, with intervals."""
     from leastwise.cli.scoring import Scoring
+    from leastwise.cli.writing import write_csv, write_file, write_json
 
     if not data and not at:
         raise LeastwiseError("Give a file of rows to predict, or one case as --at COLUMN=VALUE.")
@@ -141,21 +134,21 @@ def predict(
     result = load(model)
     new: Any = {name: [value] for name, value in assignments("--at", [*at, *(data or ())]).items()} if at else data
     if at:
-        open_table(
-            dict.fromkeys(filter(None, (*result._fit.design.formula.predictors, result._fit.options.weights)), 0)
-        ).names(list(new))
+        known = Header([*result._fit.design.formula.predictors, result._fit.options.weights or ""])
+        for name in new:
+            known.find(name)  # Refuses a misspelt column.
     table = open_new_rows(read(new))
     if output:
         refuse_overwriting(output, [*table.paths, Path(model).expanduser()])
     scoring = Scoring(result, table, alpha)
     if output:
-        scoring.write(output)
+        write_file(scoring, output)
     elif as_json:
-        scoring.write_json(sys.stdout)
+        write_json(scoring, sys.stdout)
     elif at:
         print(scoring.describe())
     else:
-        scoring.write_csv(sys.stdout.buffer)
+        write_csv(scoring, sys.stdout.buffer)
     announce(scoring.notes())
 
 
@@ -164,8 +157,8 @@ def predict(
 def compare(
     data: Data,
     formulas: Annotated[list[str], Argument(help="Two or more formulas.", show_default=False)],
-    chosen: Any,
-    read: Any,
+    chosen: Modelling,
+    read: Callable[[Any], DataFile],
     as_json: Json = False,
 ) -> None:
     """Compare models on the rows that all of them use."""
@@ -183,7 +176,7 @@ def compare(
 @with_flags(read=reader)
 def correlate(
     data: Data,
-    read: Any,
+    read: Callable[[Any], DataFile],
     columns: Annotated[list[str] | None, Argument(help="By default, all the numeric ones.", show_default=False)] = None,
     as_json: Json = False,
     alpha: Alpha = 0.05,
@@ -204,14 +197,10 @@ def _print_table(columns: Columns, notes: Sequence[Note], as_json: bool, left: i
             return "" if value is None else f"{value:,}" if isinstance(value, int) else value
         if name in ("aic", "bic", "deviance"):
             return f"{value:.1f}"
-        return (
-            p_figure(value)
-            if name == "p"
-            else figure(value, None, 4)
-            if name in ("statistic", "cv_rmse")
-            else f"{value:.4f}"
-        )
+        if name in ("statistic", "cv_rmse"):
+            return figure(value, None, 4)
+        return p_figure(value) if name == "p" else f"{value:.4f}"
 
     print(*aligned([list(columns), *([cell(*pair) for pair in record.items()] for record in records)], left), sep="\n")
     if notes:
-        print("", *(line for note in notes for line in wrapped(note.text, "  ")), sep="\n")
+        print("", *wrapped(*map(str, notes)), sep="\n")

@@ -4,11 +4,12 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from leastwise.api.calls import Normal, read
+from leastwise.api.calls import Normal
+from leastwise.api.reading import read
 from leastwise.errors import LeastwiseError, require_choice
 from leastwise.models.fit import Options
 from leastwise.wording import quoted
@@ -42,6 +43,12 @@ def reader(
     return functools.partial(read, **locals())
 
 
+class Modelling(NamedTuple):
+    model: str
+    options: Options
+    exclude: list[int] | None
+
+
 def modelling(
     model: Annotated[str, _fitting("ols (the default), logit or bayes.")] = "ols",
     weights: Annotated[str | None, _fitting("The column of weights.", metavar="COLUMN")] = None,
@@ -54,7 +61,7 @@ def modelling(
     prior: Annotated[
         list[str] | None, _fitting("For bayes: a coefficient's normal prior.", metavar="NAME=MEAN,SD")
     ] = None,
-) -> tuple[str, Options, list[int] | None]:
+) -> Modelling:
     require_choice("--model", model, ("ols", "logit", "bayes"))
     likelihood = {"--weights": weights, "--cov": cov != "classical", "--cluster": cluster, "--lags": lags is not None}
     for models, flags in (
@@ -68,7 +75,7 @@ def modelling(
     if wrong := [row for row in rows if not (row.isdecimal() and len(row) < 19)]:
         raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
     priors = dict(map(_prior, prior or ()))
-    return model, Options(weights, cov, lags, cluster, event, firth, priors), list(map(int, rows)) or None
+    return Modelling(model, Options(weights, cov, lags, cluster, event, firth, priors), list(map(int, rows)) or None)
 
 
 def _prior(text: str) -> tuple[str, tuple[float, float]]:
@@ -100,23 +107,15 @@ def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], 
         shared = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
         def run(**given: Any) -> None:
-            results = {
-                name: groups[name](**{flag: given.pop(flag) for flag in flags}) for name, flags in shared.items()
-            }
-            command(**given, **results)
+            for name, flags in shared.items():
+                given[name] = groups[name](**{flag: given.pop(flag) for flag in flags})
+            command(**given)
 
-        own = [
-            parameter for parameter in inspect.signature(command).parameters.values() if parameter.name not in groups
-        ]
-        every = [
-            p.replace(kind=p.KEYWORD_ONLY)
-            for p in (*own, *(flag for flags in shared.values() for flag in flags.values()))
-        ]
+        own = {name: flag for name, flag in inspect.signature(command).parameters.items() if name not in groups}
+        every = [flag.replace(kind=flag.KEYWORD_ONLY) for flags in (own, *shared.values()) for flag in flags.values()]
         functools.update_wrapper(run, command)
-        run.__dict__["__signature__"], run.__annotations__ = (
-            inspect.Signature(every),
-            {p.name: p.annotation for p in every},
-        )
+        run.__dict__["__signature__"] = inspect.Signature(every)
+        run.__annotations__ = {flag.name: flag.annotation for flag in every}
         return run
 
     return decorate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
-from leastwise.wording import printable, suggestion
+from leastwise.wording import printable, provided, suggestion
 
 Verdict = Literal["matters", "minor", "unknown", "fine"]
 VERDICTS: tuple[Verdict, ...] = ("matters", "minor", "unknown", "fine")  # The worst first.
@@ -26,8 +26,12 @@ class Finding:
     variables: tuple[str, ...] = ()
 
     @property
+    def remedy(self) -> str:
+        return provided(self.fix, f"Fix: {self.fix}")
+
+    @property
     def advice(self) -> str:
-        return self.message + (f" Fix: {self.fix}" if self.fix else "")
+        return f"{self.message} {self.remedy}".rstrip()
 
     def __str__(self) -> str:
         return printable(f"{self.name} ({self.verdict}): {self.advice}")

@@ -1,4 +1,4 @@
-"""Tests of linear hypotheses that are written as text."""
+"""Tests and posterior probabilities of linear statements that are written as text."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from leastwise.formula import parse_statements
 from leastwise.models.covariance import joint_p
 from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
+from leastwise.models.posterior import Posterior
 from leastwise.wording import provided
 
 UNTESTABLE = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
@@ -35,7 +36,7 @@ class WaldTest:
         return text + provided(clustered, f" (from {f_distribution}, for the clusters)")
 
 
-def stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
+def _stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
     """The left side less the right of each statement, and its relation."""
     statements = [statement for text in texts for statement in parse_statements(text, fit.design.names)]
     if not statements:
@@ -50,7 +51,7 @@ def stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
 
 
 def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
-    estimates, relations = stated(fit, texts)
+    estimates, relations = _stated(fit, texts)
     if set(relations) != {"="}:
         raise LeastwiseError("test takes equalities. Write = in place of < or >.")
     size, df = fit.covariance.wald(estimates), len(estimates)
@@ -58,3 +59,16 @@ def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
         warn(f"The test {UNTESTABLE}")
     statistic, distribution = (size, "chi-square") if fit.model == "logit" else (size / df, "F")
     return WaldTest(tuple(texts), statistic, joint_p(size, df, fit.covariance.df), df, fit.covariance.df, distribution)
+
+
+def probability(fit: Fit, posterior: Posterior, text: str) -> float:
+    estimates, relations = _stated(fit, [text])
+    if "=" in relations:
+        raise LeastwiseError('An exact value has probability zero. Write an inequality, such as "x > 0".')
+    positive = estimates.scaled(np.array([1.0 if relation == ">" else -1.0 for relation in relations]))
+    is_range = len(positive) == 2 and np.allclose(positive.loading[0], -positive.loading[1], rtol=1e-12, atol=0)
+    if len(positive) > 1 and not is_range:
+        raise LeastwiseError(
+            'probability takes one inequality, or a range such as "0 < x < 1". For more, count among draws().'
+        )
+    return float(np.maximum(posterior.above_zero(positive).sum() - is_range, 0))

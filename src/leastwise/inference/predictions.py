@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
+from leastwise.design.needs import frame_for_new
 from leastwise.design.rows import Rows
-from leastwise.errors import Note
+from leastwise.errors import Note, announce, warn
 from leastwise.inference.scales import response
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.models.fit import Fit
 from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array, rounded
-from leastwise.sources import Block
+from leastwise.sources import Block, Need, Table
 from leastwise.sources.dates import date_text
 from leastwise.wording import counted, listed, quoted
 
@@ -73,6 +74,18 @@ def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
         return [float(spread[leverage < FULL_LEVERAGE].max(initial=0))]
 
     return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
+
+
+def frame_to_predict(fit: Fit, table: Table, intervals: bool, also: Sequence[Need] = ()) -> ModelFrame:
+    """New rows, with their weights if they have them and `intervals` need them. Warns of how they were read."""
+    if intervals and (weights := fit.options.weights):
+        if table.header_for(fit.design.formula.predictors).candidates(weights):
+            also = [*also, Need(weights, "number")]
+        elif fit.model != "logit":
+            warn(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.")
+    frame = frame_for_new(fit.design, table, also)
+    announce(frame.source.scan.notes)
+    return frame
 
 
 def table_columns(fit: Fit) -> list[str]:

@@ -1,6 +1,7 @@
 """The scale on which an answer is given: the formula's, or a transformed outcome's own units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from leastwise.formula import Expression
 from leastwise.models.families import GAUSSIAN, Family
 from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array
+from leastwise.wording import provided
 
 LOG_RATES = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
@@ -59,10 +61,10 @@ def response(fit: Fit, scale: str) -> Family:
     return Family("median", undo.respond, undo.curvature, GAUSSIAN.deviance)
 
 
-def event(fit: Fit) -> str:
+def event(fit: Fit, name: Callable[[Expression], str] = str) -> str:
     """What a logistic model gives the probability of."""
     outcome = fit.design.formula.outcome.expression
-    return str(outcome) if outcome.operands else f"{outcome} = {fit.options.event}"
+    return name(outcome) + provided(not outcome.operands, f" = {fit.options.event}")
 
 
 def quantity(fit: Fit, scale: str) -> str:

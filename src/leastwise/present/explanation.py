@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.formula import term_label
 from leastwise.inference.adjustment import Split, leading_split
 from leastwise.inference.averages import average, numeric_predictors
 from leastwise.inference.importance import unique_shares
 from leastwise.models.families import GAUSSIAN
-from leastwise.present.relations import Narrator
-from leastwise.present.text import Shown, figure, html_paragraphs, share_text
-from leastwise.wording import counted, listed, printable
+from leastwise.present.equation import equation, intercept_meaning
+from leastwise.present.relations import relations
+from leastwise.present.subject import Subject
+from leastwise.present.text import Shown, figure, html_paragraphs, share_text, with_unit
+from leastwise.wording import listed, printable, provided
 
 MOST_VARIABLES = 8
 
@@ -29,238 +30,121 @@ class Explanation:
     split: Split | None
 
     def shown(self) -> Shown:
-        sections = [
-            part for part in (self.trust, self.relations, self.adjustment, self.model, self.minor, self.limits) if part
-        ]
+        sections = list(
+            filter(None, (self.trust, self.relations, self.adjustment, self.model, self.minor, self.limits))
+        )
         text = "\n\n".join("\n".join(map(printable, part)) for part in sections)
         return Shown(text, html_paragraphs(" ".join(part) for part in sections))
 
 
-def relations(narrator: Narrator, most: int) -> list[str]:
-    """On the `most` variables that explain the most, in the formula's order."""
-    fit = narrator.fit
-    names = fit.design.formula.predictors
-    chosen = set(list(unique_shares(fit.data_alone))[:most] if len(names) > most else names)
-    sentences = [sentence for name in names if name in chosen for sentence in narrator.sentences(name)]
-    return sentences + [f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less."] * (
-        len(names) > most
+def explain(subject: Subject, standardized: bool = False) -> Explanation:
+    split = leading_split(subject.fit, subject.frame(), subject.alpha)
+    model = [equation(subject), *_quality(subject), *_importance(subject)]
+    if standardized:
+        model += _standardized(subject)
+    return Explanation(
+        trust=list(_trust(subject)),
+        relations=relations(subject, MOST_VARIABLES),
+        model=model,
+        adjustment=[_adjustment(split)] if split else [],
+        limits=list(_limits(subject)),
+        minor=[f"A minor point on {found.name}: {found.advice}" for found in subject.findings.having("minor")],
+        split=split,
     )
 
 
-def explain(narrator: Narrator, standardized: bool = False) -> Explanation:
-    split = leading_split(narrator.fit, narrator.frame, narrator.alpha)
-    model = [
-        *_equation(narrator),
-        *_quality(narrator),
-        *_importance(narrator),
-        *(_standardized(narrator) if standardized else ()),
-    ]
-    minor = [f"A minor point on {found.name}: {found.advice}" for found in narrator.checked.findings.having("minor")]
-    limits = [*_intercept(narrator), *_limits(narrator)]
-    trust, adjustment = list(_trust(narrator)), list(_adjustment(narrator, split))
-    return Explanation(trust, relations(narrator, MOST_VARIABLES), model, adjustment, limits, minor, split)
-
-
-def _trust(narrator: Narrator) -> Iterator[str]:
-    findings = narrator.checked.findings
-    yield from (note.text for note in narrator.fit.notes if note.serious)
-    if serious := findings.having("matters"):
-        yield (
-            f"Read this with caution: the {listed([found.name for found in serious])} "
-            f"{'check finds a problem that matters' if len(serious) == 1 else 'checks find problems that matter'}."
-        )
+def _trust(subject: Subject) -> Iterator[str]:
+    yield from (note.text for note in subject.fit.notes if note.serious)
+    if serious := subject.findings.having("matters"):
+        verdict = "check finds a problem that matters" if len(serious) == 1 else "checks find problems that matter"
+        yield f"Read this with caution: the {listed([found.name for found in serious])} {verdict}."
         yield from (found.advice for found in serious)
-    elif len(unknown := findings.having("unknown")) > 1:
-        yield (
-            "No check finds a problem that matters, "
-            f"but these data cannot show {listed([found.name for found in unknown], 6, 'or')}."
-        )
     else:
-        yield "No check finds a problem that matters."
+        unknown = [found.name for found in subject.findings.having("unknown")]
+        but = provided(len(unknown) > 1, f", but these data cannot show {listed(unknown, 6, 'or')}")
+        yield f"No check finds a problem that matters{but}."
 
 
-def _adjustment(narrator: Narrator, split: Split | None) -> Iterator[str]:
-    if split is None:
-        return
-    (crude, adjusted), shares, se = (
-        split.ends["estimate"],
-        split.shares["estimate"],
-        float(np.nanmax([0, *split.ends["se"]])),
-    )
-    scale, top = min(10 * se, max(abs(crude), abs(adjusted))), int(np.abs(shares).argmax())
+def _adjustment(split: Split) -> str:
+    """Shares keep the sign that they have in the table and the chart: that of crude less adjusted."""
+    (crude, adjusted), shares = split.ends["estimate"], split.shares["estimate"]
+    scale = min(10 * float(np.nanmax([0, *split.ends["se"]])), max(abs(crude), abs(adjusted)))
+    gap, top = crude - adjusted, int(np.abs(shares).argmax())
     start = (
         f"On its own, {split.name} has the coefficient {figure(crude, scale)}; adjusted for the other terms, "
         f"{figure(adjusted, scale)}."
     )
-    gap, term = crude - adjusted, split.terms[top]
     if abs(gap) < 0.05 * abs(crude):
-        yield f"{start} Adjustment changes it little" + (
-            ", as the other terms' pulls cancel." if abs(shares[top]) > 0.1 * abs(crude) else "."
-        )
-        return
-    start += " Adjustment reverses its sign." * bool(crude * adjusted < 0)
+        cancel = provided(abs(shares[top]) > 0.1 * abs(crude), ", as the other terms' pulls cancel")
+        return f"{start} Adjustment changes it little{cancel}."
+    start += provided(crude * adjusted < 0, " Adjustment reverses its sign.")
     if len(shares) == 1:
-        yield f"{start} The difference of {figure(abs(gap), scale)} is due to {term}."
-    else:
-        yield (
-            f"{start} The largest part is due to {term}, "
-            f"which {'lowers' if shares[top] > 0 else 'raises'} it by {figure(abs(shares[top]), scale)}."
-        )
+        return f"{start} The difference of {figure(gap, scale)} is due to {split.terms[top]}."
+    part = f"the largest part, {figure(shares[top], scale)}, is due to {split.terms[top]}"
+    rest = provided(abs(shares[top]) > abs(gap), "; the rest pulls the other way")
+    return f"{start} Of the difference of {figure(gap, scale)}, {part}{rest}."
 
 
-def _equation(narrator: Narrator) -> Iterator[str]:
-    fit, parts = narrator.fit, []
-    values, se = fit.coefficients.known, np.sqrt(fit.covariance.variance(fit.coefficients))
-    rows, structure = narrator.checked.examination.sample.rows, fit.design.structure
-    atoms = [float(np.abs(rows.evaluated(atom)).max()) for atom in structure.atoms[:-1]]
-    reach = {
-        c.name: math.prod(atoms[atom] ** power for atom, power in structure.features[c.feature])
-        for c in fit.design.columns
-    }
-    for term, span in fit.design.terms.items():
-        if len(span) > 12:
-            parts.append(f"+ (one of {len(span):,} values for {term_label(term)})")
-        for at in span if len(span) <= 12 else ():
-            if not np.isnan(values[at]):
-                # Enough digits for the equation to predict to within a hundredth of the scatter.
-                enough = 10 * math.sqrt(fit.dispersion) / (reach.get(fit.design.names[at]) or 1)
-                size = figure(abs(values[at]), min(abs(values[at]), 10 * se[at], enough) if se[at] > 0 else 0, 4)
-                parts.append(
-                    f"{'-' if values[at] < 0 else '+'} {size}" + (f" × {fit.design.names[at]}" if term else "")
-                )
-    right = " ".join(parts[:25] + ["+ ..."] * (len(parts) > 25)).removeprefix("+ ")
-    left = f"log odds of {narrator.outcome}" if fit.model == "logit" else fit.design.formula.outcome.label
-    yield (
-        "The fitted equation is: "
-        f"{left}{' is' if fit.model == 'logit' else ' ='} {'-' + right[2:] if right.startswith('- ') else right}."
-    )
-
-
-def _quality(narrator: Narrator) -> Iterator[str]:
-    fit, m = narrator.fit, narrator.fit.measures
+def _quality(subject: Subject) -> Iterator[str]:
+    fit, measures, rate = subject.fit, subject.fit.measures, subject.log_rate
     if fit.model == "logit":
         yield (
-            f"The model removes {share_text(m['prsquared'])} of the deviance (McFadden's pseudo-R², "
+            f"The model removes {share_text(measures['prsquared'])} of the deviance (McFadden's pseudo-R², "
             "which runs lower than an ordinary R²)."
         )
         return
-    plain = fit.data_alone
-    around = "" if plain.measures["df_model"] < plain.solution.total_rank else " around zero"
-    what = fit.design.formula.outcome.label if narrator.log_rate else narrator.outcome
-    if m["rsquared"] < 0:
+    what = subject.formula.outcome.label if rate else subject.outcome
+    if measures["rsquared"] < 0:
         yield f"Pulled by its priors, the model fits {what} worse than a plain average would."
     else:
-        yield f"The model accounts for {share_text(m['rsquared'])} of the variation in {what}{around}."
-    if m["sigma"] > 0:
-        if narrator.log_rate:
-            size = f"a factor of about {figure(float(np.exp(min(m['sigma'] * narrator.log_rate, 700))))}"
-        else:
-            size = f"about {figure(m['sigma'], None, 3, ',')} {narrator.unit}".strip()
-        uneven = ", though by more in some places than in others" * (
-            narrator.checked.findings["spread"].verdict in ("matters", "minor")
-        )
-        yield (
-            f"A single row{' of weight 1' * bool(fit.options.weights)} typically misses its prediction by "
-            f"{size}{uneven}."
-        )
-    if narrator.log_rate:
-        yield f"Percentages describe the median {narrator.outcome}, not its mean."
+        around = provided(not fit.spans_constant, " around zero")
+        yield f"The model accounts for {share_text(measures['rsquared'])} of the variation in {what}{around}."
+    if (sigma := measures["sigma"]) > 0:
+        size = f"about {with_unit(figure(sigma, None, 3, ','), subject.unit)}"
+        if rate:
+            size = f"a factor of about {figure(math.exp(min(sigma * rate, 700)))}"
+        if subject.findings["spread"].verdict in ("matters", "minor"):
+            size += ", though by more in some places than in others"
+        yield f"A single row{provided(fit.options.weights, ' of weight 1')} typically misses its prediction by {size}."
+    if rate:
+        yield f"Percentages describe the median {subject.outcome}, not its mean."
 
 
-def _importance(narrator: Narrator) -> Iterator[str]:
-    fit = narrator.fit.data_alone
-    if len(fit.design.formula.predictors) > 1:
-        shares = [
-            f"{narrator.naming.label(name)} {share_text(min(share, 1))}"
-            for name, share in unique_shares(fit).items()
-            if share == share
-        ]
-        what = "Roughly, the share of the deviance" if fit.model == "logit" else "The share of the variation"
-        if shares:
-            yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares[:MOST_VARIABLES])}."
-
-
-def _standardized(narrator: Narrator) -> Iterator[str]:
-    fit, sample = narrator.fit, narrator.checked.examination.sample
-    names = numeric_predictors(fit.design)[:30]
-    slopes = average(fit, sample.frame, GAUSSIAN, names, []).slopes
-    unit, what = (
-        (1.0, "log odds")
-        if fit.model == "logit"
-        else (sample.rows.outcome.std(ddof=1), "standard deviations of the outcome")
-    )
-    sizes = [
-        (
-            f"{narrator.naming.label(name)} "
-            f"{figure(slopes[name].known[0] * sample.rows.values(name).std(ddof=1) / unit, None, 3)}"
-        )
-        for name in names
-    ]
-    if sizes:
-        yield f"Standardised effects, in {what} for one standard deviation of each variable: {', '.join(sizes)}."
-
-
-def _intercept(narrator: Narrator) -> Iterator[str]:
-    fit, design = narrator.fit, narrator.fit.design
-    if () not in design.terms:
+def _importance(subject: Subject) -> Iterator[str]:
+    if len(subject.formula.predictors) < 2:
         return
-    rows, structure = narrator.checked.examination.sample.rows, design.structure
-    outside, at_zero = list[str](), list[str]()
-    for atom in structure.atoms[:-1]:
-        label = narrator.naming.label(str(atom.value)) if atom.kind == "column" else str(atom)
-        if atom.kind in ("center", "scale", "standardize", "poly"):
-            inner = atom.operands[0]
-            at_zero.append(
-                f"{narrator.naming.label(str(inner.value)) if inner.kind == 'column' else inner} is at its average"
-                if atom.kind != "poly"
-                else "the polynomial terms are 0"
-            )
-            continue
-        if atom.kind == "column":
-            low, high = fit.ranges[str(atom.value)]
-        else:
-            values = rows.evaluated(atom)
-            low, high = values.min(), values.max()
-        (at_zero if low <= 0 <= high else outside).append(f"{label} is 0")
-    if outside:
-        yield (
-            f"The intercept is the prediction where {listed(outside, 3)}, which lies outside the data, "
-            "so it has no meaning by itself."
-        )
-        return
-    at_zero += [
-        f"{narrator.naming.label(f.column or f.variable.label)} is "
-        + ("averaged over its levels" if f.variable.sum_coded else f.levels[f.reference])
-        for f in design.factors
-    ]
-    what = (
-        f"log odds of {narrator.outcome}"
-        if fit.model == "logit"
-        else f"average {design.formula.outcome.label if narrator.log_rate else narrator.outcome}"
-    )
-    value = (
-        f"{figure(fit.coefficients.known[0], None, 4 if abs(fit.coefficients.known[0]) >= 100 else 3)} {narrator.unit}"
-    ).strip()
-    yield f"The intercept, {value}, is the {what}" + (
-        f" where {listed(list(dict.fromkeys(at_zero)), 5)}." if at_zero else "."
-    )
+    known = [(name, share) for name, share in unique_shares(subject.fit.data_alone).items() if not math.isnan(share)]
+    if shares := [
+        f"{subject.naming.label(name)} {share_text(min(share, 1))}" for name, share in known[:MOST_VARIABLES]
+    ]:
+        what = "Roughly, the share of the deviance" if subject.fit.model == "logit" else "The share of the variation"
+        yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares)}."
 
 
-def _limits(narrator: Narrator) -> Iterator[str]:
-    fit = narrator.fit
-    numeric = [
-        name for name in fit.design.formula.predictors if name in fit.design.numbers and not narrator.is_switch(name)
-    ]
-    ranges = [
-        (
-            f"{narrator.naming.label(name)} from "
-            f"{' to '.join(narrator.value_text(name, end, 4) for end in fit.ranges[name])}"
-        )
-        for name in numeric[:6]
-    ]
-    if ranges:
-        yield f"Predict only within the data: {listed(ranges)}{', and likewise for the rest' * (len(numeric) > 6)}."
-    if fit.design.formula.predictors:
+def _standardized(subject: Subject) -> Iterator[str]:
+    fit, rows = subject.fit, subject.sample.rows
+    slopes = average(fit, subject.sample.frame, GAUSSIAN, numeric_predictors(fit.design)[:30]).slopes
+    unit, what = rows.outcome.std(ddof=1), "standard deviations of the outcome"
+    if fit.model == "logit":
+        unit, what = 1.0, "log odds"
+    sizes = {name: slope.known[0] * rows.values(name).std(ddof=1) / unit for name, slope in slopes.items()}
+    if shown := ", ".join(f"{subject.naming.label(name)} {figure(size)}" for name, size in sizes.items()):
+        yield f"Standardised effects, in {what} for one standard deviation of each variable: {shown}."
+
+
+def _limits(subject: Subject) -> Iterator[str]:
+    fit, predictors = subject.fit, subject.formula.predictors
+    if () in fit.design.terms:
+        yield intercept_meaning(subject)
+
+    def extent(name: str) -> str:
+        low, high = (subject.value_text(name, end, 4) for end in fit.ranges[name])
+        return f"{subject.naming.label(name)} from {low} to {high}"
+
+    if numeric := [name for name in predictors if name in fit.design.numbers and not subject.is_switch(name)]:
+        rest = provided(len(numeric) > 6, ", and likewise for the rest")
+        yield f"Predict only within the data: {listed(list(map(extent, numeric[:6])))}{rest}."
+    if predictors:
         yield (
             "Association is not causation: unless the predictors were assigned at random, "
             "something left out of the model may lie behind these results."

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError
-from leastwise.wording import quoted
+from leastwise.wording import listed, quoted
 
 # A spreadsheet runs a cell that starts so, unless it is just a number.
 _RUNS = r"^\s*[=+@-]|^[\t\r]"
 _NUMBER = r"^\s*(?:[+-]\p{Sc}?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%?|[+-][.,][0-9]+|-)\s*$"
 
 
+def format_of(path: str | os.PathLike[str], suffixes: Sequence[str]) -> str:
+    if (suffix := Path(path).suffix.lower()) not in suffixes:
+        raise LeastwiseError(
+            f"Cannot tell the format of {quoted(path, 200)}. End its name in {listed(suffixes, 6, 'or')}."
+        )
+    return suffix
+
+
 def refuse_overwriting(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
-    if os.path.exists(path := os.path.expanduser(path)) and any(
-        other.exists() and other.samefile(path) for other in inputs
-    ):
+    path = os.path.expanduser(path)
+    if os.path.exists(path) and any(other.exists() and other.samefile(path) for other in inputs):
         raise LeastwiseError(f"Writing {quoted(path, 200)} would overwrite the input. Choose another name.")
 
 

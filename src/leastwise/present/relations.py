@@ -1,28 +1,26 @@
 """A sentence on how the outcome goes with each variable, built from the model's structure."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.design.coding import Factor
 from leastwise.design.frame import ModelFrame
-from leastwise.diagnostics.checks import Checked
-from leastwise.formula import Variable
-from leastwise.inference.averages import MAX_CURVED_LEVELS, average, numeric_predictors
-from leastwise.inference.scales import LOG_RATES
+from leastwise.formula import Formula, Variable, term_columns
+from leastwise.inference.averages import average, numeric_predictors
+from leastwise.inference.importance import unique_shares
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import GAUSSIAN
-from leastwise.models.fit import Fit
-from leastwise.models.posterior import Posterior
-from leastwise.present.text import Naming, figure, level_text, share_text, short
-from leastwise.sources.dates import date_text
-from leastwise.wording import listed
+from leastwise.numerics.doubledouble import Array
+from leastwise.present.amounts import amount_text, points_text, size_text
+from leastwise.present.subject import Subject
+from leastwise.present.text import capitalised, short
+from leastwise.wording import counted, listed, provided
 
-_MOST_LEVELS = 6
+_MOST_LEVELS, _MOST_AMOUNTS = 6, 9  # In one sentence.
+_STEEP = 0.7  # Log odds. Over a larger step, the change in probability is no longer the slope times the step.
 _PLURALS = ("years", "months", "weeks", "days", "hours", "minutes", "seconds", "points")
 _CAVEATS = {
     "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
@@ -31,252 +29,184 @@ _CAVEATS = {
 }
 
 
-def _all_alike(rows: np.ndarray) -> bool:
+class _Case(NamedTuple):
+    """Some columns held at a value, and the words that say so."""
+
+    text: str
+    held: dict[str, Any]
+
+
+_ANYWHERE = _Case("", {})
+
+
+def relations(subject: Subject, most: int) -> list[str]:
+    """On the `most` variables that explain the most, in the formula's order."""
+    names = subject.formula.predictors
+    chosen = set(list(unique_shares(subject.fit.data_alone))[:most] if len(names) > most else names)
+    sentences = [sentence for name in names if name in chosen for sentence in _sentences(subject, name)]
+    if len(names) > most:
+        sentences.append(f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less.")
+    return sentences
+
+
+def _sentences(subject: Subject, name: str) -> Iterator[str]:
+    design = subject.fit.design
+    if name in numeric_predictors(design):
+        uses = {variable for variable in design.formula.variables if name in variable.columns}
+        partners = _partners(design.formula, uses - {*design.structure.factors}, [name])
+        yield _framed(subject, name, partners, _slope(subject, name, partners))
+    for at, factor in enumerate(design.factors):
+        if name == factor.variable.columns[0] and len(factor.levels) > 1:
+            partners = _partners(design.formula, {factor.variable}, factor.variable.columns)
+            yield _framed(subject, name, partners, _differences(subject, at, partners))
+
+
+def _partners(formula: Formula, variables: set[Variable], own: Sequence[str]) -> list[str]:
+    """The other columns that share a term with any of these variables."""
+    return [name for name in term_columns(*(term for term in formula.terms if variables & {*term})) if name not in own]
+
+
+def _labels(subject: Subject, names: Sequence[str]) -> str:
+    return listed([subject.naming.label(name) for name in names], 4)
+
+
+def _framed(subject: Subject, name: str, partners: Sequence[str], statement: str) -> str:
+    """Says what is held equal, and any doubt that a check casts."""
+    if others := [other for other in subject.formula.predictors if other not in (name, *partners)]:
+        held = _labels(subject, others) if len(others) <= 4 else "the other predictors"
+        statement = f"with {held} held equal, {statement}"
+    serious = subject.findings.having("matters")
+    caveats = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
+    if any(found.name in ("independence", "spread") for found in serious):
+        caveats.append(" The interval is in doubt: see the checks.")
+    return capitalised(statement) + next(iter(caveats), "")
+
+
+def _cases(subject: Subject, partner: str) -> list[_Case]:
+    """A few values of a column to quote an amount at. None for a factor of many levels."""
+    label = subject.naming.label(partner)
+    if partner in subject.fit.design.numbers:
+        values = subject.typical(partner)
+        return [_Case(f" where {label} is {subject.value_text(partner, x, 3)}", {partner: x}) for x in values]
+    if len(levels := subject.fit.design.factor_of(partner).levels) > _MOST_LEVELS:
+        return []
+    codes = subject.sample.frame.source_codes(partner).tolist()
+    return [_Case(f" for {label} {level}", {partner: code}) for level, code in zip(levels, codes)]
+
+
+def _averaged(subject: Subject, partners: Sequence[str], case: _Case) -> tuple[list[str], ModelFrame]:
+    """The partners that are not held, and rows to average over. Without any, all rows agree, so the sample serves."""
+    over = [partner for partner in partners if partner not in case.held]
+    return over, subject.frame() if over else subject.sample.frame
+
+
+def _slope(subject: Subject, name: str, partners: list[str]) -> str:
+    fit, label, typical = subject.fit, subject.naming.label(name), subject.typical(name)
+
+    def slope(frame: ModelFrame, held: dict[str, Any]) -> Estimates:
+        return average(fit, frame, GAUSSIAN, [name], at=held).slopes[name]
+
+    # The slope's own behaviour tells its form, however the formula spells it.
+    probes = np.array([*typical, *fit.ranges[name]])
+    probed = Estimates.stacked([slope(subject.sample.frame, {name: x}) for x in probes])
+    step, change = _step(subject, name, float(np.abs(probed.value).max()))
+    cases, forms = [_ANYWHERE], []
+    if not _all_alike(probed.loading):
+        if probes.min() > 0 and _all_alike(probed.loading * probes[:, None]):
+            step, change, cases = typical[0] * math.log(1.1), f"10% more {label}", [_Case("", {name: typical[0]})]
+        else:
+            cases = [_Case(f" at {subject.value_text(name, x, 3)}", {name: x}) for x in typical]
+            forms.append("be curved")
+    if partners:
+        forms.append(f"differ with {_labels(subject, partners)}")
+        if 0 < len(groups := _cases(subject, partners[0])) * len(cases) <= _MOST_AMOUNTS:
+            cases = [_Case(case.text + group.text, case.held | group.held) for group in groups for case in cases]
+    over, frame = _averaged(subject, partners, cases[0])
+    amounts = "; ".join(
+        amount_text(subject, slope(frame, case.held).scaled(np.array([step])), len(cases) == 1) + case.text
+        for case in cases
+    )
+    if fit.model == "logit" and cases == [_ANYWHERE] and probed.estimable.all():
+        amounts += _slope_in_points(subject, name, step, probed.value[0])
+    opening = provided(forms, f"the model lets the relation with {label} {' and '.join(forms)}: ")
+    return f"{opening}{provided(over, f'averaged over {_labels(subject, over)}, ')}{change} goes with {amounts}."
+
+
+def _all_alike(rows: Array) -> bool:
     return bool(np.abs(rows - rows[0]).max(initial=0) <= 1e-9 * np.abs(rows[0]).max(initial=0))
 
 
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def _step(subject: Subject, name: str, slope: float) -> tuple[float, str]:
+    """One unit, unless that is more than the whole range or does too little to be read. And its words."""
+    (low, high), label, binary = subject.fit.ranges[name], subject.naming.label(name), subject.fit.model == "logit"
+    if subject.is_switch(name):
+        return 1.0, f"{label} = {short(high)}, compared with {short(low)},"
+    unit = "day" if subject.fit.design.is_date(name) else subject.naming.unit(name) or "unit"
+    widest = 300 if subject.log_rate or binary or slope < 0.01 else 1e6
+    if 1 <= high - low <= widest or high == low:
+        return 1.0, f"each extra {unit.removesuffix('s') if unit in _PLURALS else unit} of {label}"
+    step = 10.0 ** math.floor(math.log10((high - low) / 4))
+    if binary and step * slope > 2 * _STEEP and step != 10:
+        step /= 10
+    return step, f"each extra {short(step)} {unit}{provided(unit in ('day', 'unit'), 's')} of {label}"
 
 
-@dataclass(frozen=True)
-class Narrator:
-    fit: Fit
-    frame: ModelFrame
-    checked: Checked
-    naming: Naming
-    alpha: float
+def _slope_in_points(subject: Subject, name: str, step: float, slope: float) -> str:
+    fit, frame = subject.fit, subject.sample.frame
+    if subject.is_switch(name):
+        low, high = (average(fit, frame, fit.family, at={name: end}).overall.value[0] for end in fit.ranges[name])
+        return points_text(high - low)
+    rate = average(fit, frame, fit.family, [name]).slopes[name].value[0]
+    return points_text(step * rate) + provided(step * abs(slope) > _STEEP, ", going by its slope")
 
-    @property
-    def log_rate(self) -> float | None:
-        return LOG_RATES.get(self.fit.design.formula.outcome.expression.kind)
 
-    @property
-    def outcome(self) -> str:
-        outcome = self.fit.design.formula.outcome
-        inner = outcome.expression.operands[0] if self.log_rate else outcome.expression
-        name = (
-            self.naming.label(str(inner.value))
-            if inner.kind == "column"
-            else str(inner)
-            if self.log_rate or self.fit.model == "logit"
-            else outcome.label
-        )
-        if self.fit.model == "logit" and inner.kind == "column":
-            return f"{name} = {self.fit.options.event}"
-        return f"(1 + {name})" if outcome.expression.kind == "log1p" else name
+def _differences(subject: Subject, at: int, partners: list[str]) -> str:
+    fit, factor = subject.fit, subject.fit.design.factors[at]
+    label, cases = subject.naming.of(factor.variable.expression), _factor_cases(subject, factor, partners)
+    over, frame = _averaged(subject, partners, cases[0])
+    opening = provided(
+        cases[0].held, f"the model lets the relation with {label} differ with {_labels(subject, partners)}: "
+    )
+    opening += provided(over, f"averaged over {_labels(subject, over)}, and ")
+    means = [average(fit, frame, GAUSSIAN, factors=[at], at=case.held).means[at] for case in cases]
+    if len(factor.levels) > _MOST_LEVELS:
+        return opening + _extreme_levels(subject, label, factor.levels, means[0])
+    chances = None
+    if fit.model == "logit" and cases == [_ANYWHERE]:
+        chances = average(fit, frame, fit.family, factors=[at]).means[at].value
 
-    @property
-    def unit(self) -> str:
-        outcome = self.fit.design.formula.outcome.expression
-        return self.naming.unit(str(outcome.value)) if outcome.kind == "column" else ""
-
-    def value_text(self, name: str, value: float, digits: int = 6) -> str:
-        if self.fit.design.numbers[name].kind == "date":
-            return date_text(value)
-        low, high = self.fit.ranges[name]
-        digits += max(math.floor(math.log10(max(abs(value), 1e-300) / (high - low or 1))), 0)
-        return f"{short(value, min(digits, 15))} {self.naming.unit(name)}".strip()
-
-    def typical(self, name: str) -> list[float]:
-        """Low, middle and high values that the data has."""
-        values = np.quantile(self.checked.examination.sample.rows.values(name), [0.1, 0.5, 0.9], method="nearest")
-        return list(dict.fromkeys(values.tolist() if values[0] < values[2] else self.fit.ranges[name]))
-
-    def is_switch(self, name: str) -> bool:
-        """Whether a numeric column is only a code for two states, such as 0 and 1."""
-        low, high = self.fit.ranges[name]
-        return high - low == 1 and bool(np.isin(self.checked.examination.sample.rows.values(name), (low, high)).all())
-
-    def _partners(self, name: str, variables: Container[Variable]) -> list[str]:
-        """The other columns that share a term with any of these variables of `name`."""
-        terms = [
-            term
-            for term in self.fit.design.formula.terms_with(name)
-            if any(v in variables and name in v.columns for v in term)
-        ]
-        return list(dict.fromkeys(c for term in terms for v in term for c in v.columns if c != name))
-
-    def _rows(self, averaged_over: Sequence[str]) -> ModelFrame:
-        """The sample serves where the answer is the same in every row."""
-        return self.frame if averaged_over else self.checked.examination.sample.frame
-
-    def sentences(self, name: str) -> Iterator[str]:
-        design = self.fit.design
-        if name in numeric_predictors(design):
-            partners = self._partners(name, {*design.formula.variables} - {*design.structure.factors})
-            yield self._framed(name, partners, self._slope(name, partners))
-        for at, factor in enumerate(design.factors):
-            if name == factor.variable.columns[0] and len(factor.levels) > 1:
-                partners = [p for p in self._partners(name, {factor.variable}) if p not in factor.variable.columns]
-                averaged = f"averaged over {self._labels(partners)}, and " * bool(partners)
-                yield self._framed(name, partners, averaged + self._differences(at, self._rows(partners)))
-
-    def _labels(self, names: Sequence[str]) -> str:
-        return listed([self.naming.label(name) for name in names], 4)
-
-    def _framed(self, name: str, partners: Sequence[str], statement: str) -> str:
-        others = [other for other in self.fit.design.formula.predictors if other not in (name, *partners)]
-        lead = f"with {self._labels(others) if len(others) <= 4 else 'the other predictors'} held equal, "
-        return capitalised(lead * bool(others) + statement) + self._caveat(name)
-
-    def _caveat(self, name: str) -> str:
-        serious = self.checked.findings.having("matters")
-        own = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
-        doubt = any(found.name in ("independence", "spread") for found in serious)
-        return own[0] if own else " The interval is in doubt: see the checks." * doubt
-
-    def _step(self, name: str) -> tuple[float, str]:
-        """One unit, unless that is more than the whole range or too little to show in a percentage."""
-        (low, high), label = self.fit.ranges[name], self.naming.label(name)
-        if self.is_switch(name):
-            return 1.0, f"{label} = {short(high)}, compared with {short(low)},"
-        unit = "day" if self.fit.design.numbers[name].kind == "date" else self.naming.unit(name) or "unit"
-        if 1 <= high - low <= (300 if self.log_rate or self.fit.model == "logit" else 1e6) or high == low:
-            return 1.0, f"each extra {unit.removesuffix('s') if unit in _PLURALS else unit} of {label}"
-        step = 10.0 ** math.floor(math.log10((high - low) / 4))
-        return step, f"each extra {short(step)} {unit}{'s' * (unit in ('day', 'unit'))} of {label}"
-
-    def _slope(self, name: str, partners: list[str]) -> str:
-        label, typical, (step, change) = self.naming.label(name), self.typical(name), self._step(name)
-        # The slope's own behaviour tells its form, however the formula spells it.
-        probes = np.array([*typical, *self.fit.ranges[name]])
-        slopes = np.array([self._slope_at(name, {name: value}, []).loading[0] for value in probes])
-        cases, intro = list[tuple[str, dict[str, Any]]]([("", {})]), []
-        if not _all_alike(slopes):
-            if probes.min() > 0 and _all_alike(slopes * probes[:, None]):
-                step, change, cases = typical[0] * math.log(1.1), f"10% more {label}", [("", {name: typical[0]})]
-            else:
-                cases = [(f" at {self.value_text(name, value, 3)}", {name: value}) for value in typical]
-                intro = ["be curved"]
-        if partners:
-            intro.append(f"differ with {self._labels(partners)}")
-            groups = self._cases(partners[0])
-            if groups and len(groups) * len(cases) <= 9:
-                cases = [(f"{where} {group}", at | held) for group, held in groups for where, at in cases]
-        over = [partner for partner in partners if partner not in cases[0][1]]
-        amounts = [self._slope_amount(name, step, at, over, len(cases) == 1) + where for where, at in cases]
-        opening = f"the model lets the relation with {label} {' and '.join(intro)}: " * bool(intro)
-        return (
-            f"{opening}{f'averaged over {self._labels(over)}, ' * bool(over)}{change} goes with {'; '.join(amounts)}."
-        )
-
-    def _slope_at(self, name: str, at: Mapping[str, Any], over: Sequence[str]) -> Estimates:
-        return average(self.fit, self._rows(over), GAUSSIAN, [name], [], at=at).slopes[name]
-
-    def _cases(self, partner: str) -> list[tuple[str, dict[str, Any]]]:
-        label = self.naming.label(partner)
-        if partner in self.fit.design.numbers:
-            return [
-                (f"where {label} is {self.value_text(partner, value, 3)}", {partner: value})
-                for value in self.typical(partner)
-            ]
-        factor = next(factor for factor in self.fit.design.factors if factor.column == partner)
-        if len(factor.levels) > _MOST_LEVELS:
-            return []
-        codes = factor.find(self.checked.examination.sample.frame.source.levels[partner].levels).tolist()
-        return [(f"for {label} {level}", {partner: codes.index(at)}) for at, level in enumerate(factor.levels)]
-
-    def _slope_amount(self, name: str, step: float, at: Mapping[str, Any], over: Sequence[str], alone: bool) -> str:
-        frame = self.checked.examination.sample.frame
-        slope = self._slope_at(name, at, over)
-        points = None
-        if self.fit.model == "logit" and alone and not at:
-            points = step * float(average(self.fit, frame, self.fit.family, [name], []).slopes[name].value[0])
-            if self.is_switch(name):
-                low, high = (
-                    average(self.fit, frame, self.fit.family, at={name: end}).overall.value
-                    for end in self.fit.ranges[name]
-                )
-                points = float(high[0] - low[0])
-        return self._amount(slope.through(slope.value * step, np.array([step])), points, alone)
-
-    def _differences(self, factor: int, frame: ModelFrame) -> str:
-        found = self.fit.design.factors[factor]
-        label, levels = (
-            self.naming.label(found.column) if found.column else str(found.variable.expression),
-            found.levels,
-        )
-        means = average(self.fit, frame, GAUSSIAN, [], [factor]).means[factor]
-        if len(levels) > _MOST_LEVELS:
-            if not means.estimable.any():
-                return f"the {len(levels):,} levels of {label} cannot be compared, since they overlap with other terms."
-            low, high = int(np.nanargmin(means.known)), int(np.nanargmax(means.known))
-            gap = self._size(float(means.value[high] - means.value[low]), None)
-            return (
-                f"of the {len(levels):,} levels of {label}, the highest ({levels[high]}) goes with {gap} than the "
-                f"lowest ({levels[low]}). Extremes picked from many are exaggerated by chance."
-            )
-        reference = 0 if found.variable.sum_coded else found.reference
-        chances = None
-        if self.fit.model == "logit" and len(levels) <= MAX_CURVED_LEVELS:
-            chances = average(self.fit, frame, self.fit.family, [], [factor]).means[factor].value
-        if not found.column:
-            change = None if chances is None else chances[1] - chances[0]
-            return f"having {label} goes with {self._amount(means[[1]] - means[[0]], change, True)}."
-        parts = [
-            f"{level} goes with "
-            + self._amount(
-                means[[at]] - means[[reference]],
-                None if chances is None else chances[at] - chances[reference],
-                len(levels) == 2,
-            )
-            for at, level in enumerate(levels)
-            if at != reference
-        ]
-        return f"compared with {label} {levels[reference]}, {'; '.join(parts)}."
-
-    def _scaled(self, value: float) -> float:
-        """A difference on the formula's scale as the sentences give it: an odds ratio, a percentage, or itself."""
-        if self.fit.model == "logit":
-            return math.exp(min(value, 700))
-        return 100 * math.expm1(min(value * self.log_rate, 700)) if self.log_rate else value
-
-    def _size(self, value: float, scale: float | None) -> str:
-        shown = self._scaled(value)
-        if self.fit.model == "logit":
-            return f"{figure(shown, scale)} times the odds of {self.outcome}"
-        unit = "%" if self.log_rate else f" {self.unit}".rstrip()
-        return f"{figure(abs(shown), scale, 3, ',')}{unit} {'higher' if shown >= 0 else 'lower'} {self.outcome}"
-
-    def _amount(self, estimate: Estimates, points: float | None, alone: bool) -> str:
-        if not estimate.estimable[0]:
-            return f"a change in {self.outcome} that these data cannot estimate"
-        value, (lower, upper) = (
-            float(estimate.value[0]),
-            (float(end[0]) for end in self.fit.covariance.interval(estimate, self.alpha)),
-        )
-        low, high = self._scaled(lower), self._scaled(upper)
-        # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
-        scale = None if not high > low else min(5 * (high - low), max(abs(self._scaled(value)), (high - low) / 2))
-        text = self._size(value, scale) + (
-            " on average" if alone and self.fit.model != "logit" and not self.log_rate else ""
-        )
-        details = []
-        if upper > lower:
-            unit, either = "%" if self.log_rate else "", lower < 0 < upper
-            if self.fit.model == "logit":
-                ends = f"{figure(low, min(scale or low, low))} to {figure(high, scale)}"
-            elif either:
-                ends = f"{figure(-low, scale, 3, ',')}{unit} lower to {figure(high, scale, 3, ',')}{unit} higher"
-            else:
-                ends = " to ".join(f"{figure(end, scale, 3, ',')}{unit}" for end in sorted((abs(low), abs(high))))
-            if isinstance(self.fit.covariance, Posterior):
-                chance = float(self.fit.covariance.above_zero(estimate)[0])
-                chance = min(chance if value >= 0 else 1 - chance, 1 - 1e-9)
-                details = [
-                    f"{level_text(self.alpha)} credible interval {ends}",
-                    f"probability {share_text(chance)} that it is {'higher' if value >= 0 else 'lower'}",
-                ]
-            else:
-                details = [
-                    f"{level_text(self.alpha)} interval {ends}"
-                    + (", so the direction is inconclusive" if either else "")
-                ]
-        text += f" ({', '.join(details)})" if details else ""
-        if points is not None:
-            text += (
-                f", or a probability about {figure(abs(100 * points), None, 2)} percentage points "
-                f"{'higher' if points >= 0 else 'lower'} on average"
-            )
+    def amounts(level: int) -> str:
+        gaps = [found[[level]] - found[[factor.baseline]] for found in means]
+        alone = len(factor.levels) == 2 and len(cases) == 1
+        text = listed([amount_text(subject, gap, alone) + case.text for gap, case in zip(gaps, cases)], _MOST_AMOUNTS)
+        if chances is not None and gaps[0].estimable[0]:
+            text += points_text(chances[level] - chances[factor.baseline])
         return text
+
+    if not factor.column:
+        return f"{opening}having {label} goes with {amounts(1)}."
+    parts = [
+        f"{name} goes with {amounts(level)}" for level, name in enumerate(factor.levels) if level != factor.baseline
+    ]
+    return f"{opening}compared with {label} {factor.levels[factor.baseline]}, {'; '.join(parts)}."
+
+
+def _factor_cases(subject: Subject, factor: Factor, partners: list[str]) -> list[_Case]:
+    """An interaction is spelled out once: in a number's sentence, or else in that of the first of two factors."""
+    order = subject.formula.predictors
+    later = order[order.index(factor.variable.columns[0]) + 1 :]
+    partner = next((name for name in partners if name in later and name not in subject.fit.design.numbers), None)
+    cases = _cases(subject, partner) if partner and len(factor.levels) <= _MOST_LEVELS else []
+    return cases if 0 < len(cases) * (len(factor.levels) - 1) <= _MOST_AMOUNTS else [_ANYWHERE]
+
+
+def _extreme_levels(subject: Subject, label: str, levels: Sequence[str], means: Estimates) -> str:
+    many = f"the {len(levels):,} levels of {label}"
+    if not means.estimable.any():
+        return f"{many} cannot be compared, since they overlap with other terms."
+    low, high = int(np.nanargmin(means.known)), int(np.nanargmax(means.known))
+    gap = size_text(subject, float(means.value[high] - means.value[low]))
+    return (
+        f"of {many}, the highest ({levels[high]}) goes with {gap} than the lowest ({levels[low]}). "
+        "Extremes picked from many are exaggerated by chance."
+    )

@@ -1,5 +1,6 @@
 """One HTML file that needs nothing else."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,24 +8,26 @@ import jinja2
 from markupsafe import Markup
 
 from leastwise.errors import LeastwiseError
-from leastwise.inference.scales import natural_scale
+from leastwise.inference.scales import natural_scale, untransformed
 from leastwise.inference.validation import cross_validate
+from leastwise.models.priors import DEFAULT_WIDTH
 from leastwise.present import summary
 from leastwise.present.explanation import explain
-from leastwise.present.plots import Subject, plot, residuals
+from leastwise.present.plots import plot, residuals
 from leastwise.present.plots.estimates import split_picture
-from leastwise.present.relations import Narrator
-from leastwise.present.text import figure, level_text, share_text
-from leastwise.wording import counted, printable
+from leastwise.present.subject import Subject
+from leastwise.present.text import figure, share_text, with_unit
+from leastwise.wording import counted, printable, provided
 
 _REFIT_ROWS = 50_000  # Above this, refitting a logistic model for each fold is not worth the wait.
 
 
-def report(narrator: Narrator, command: str) -> str:
-    fit, naming, alpha = narrator.fit, narrator.naming, narrator.alpha
-    subject = Subject(fit, naming, alpha, None, lambda: narrator.frame, lambda: narrator.checked)
-    explanation, formula = explain(narrator), fit.design.formula
-    kinds = ["fit", *["effects"] * (len(formula.predictors) > 1), *["posterior"] * (fit.model == "bayes")]
+def report(subject: Subject, command: str) -> str:
+    fit, explanation, kinds = subject.fit, explain(subject), ["fit"]
+    if len(subject.formula.predictors) > 1:
+        kinds.append("effects")
+    if fit.model == "bayes":
+        kinds.append("posterior")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leastwise.present", "."),
         autoescape=True,
@@ -32,20 +35,20 @@ def report(narrator: Narrator, command: str) -> str:
         finalize=_printable,
     )
     return environment.get_template("report.html").render(
-        title=f"{summary.title(fit)} of {narrator.outcome}",
-        formula=formula.text,
+        title=f"{summary.title(fit)} of {subject.outcome}",
+        formula=subject.formula.text,
         setting=list(summary.setting(fit)),
         explanation=explanation,
-        findings=narrator.checked.findings,
+        findings=subject.findings,
         warnings=[note.text for note in fit.notes if note.serious],
         notes=[note.text for note in fit.notes if not note.serious],
-        coefficients=summary.coefficient_rows(fit, alpha),
-        measures=summary.fit_lines(fit, naming),
+        coefficients=summary.coefficient_rows(fit, subject.alpha),
+        measures=list(summary.fit_lines(fit, subject.naming)),
         pictures={kind: Markup(plot(kind, subject).svg()) for kind in kinds},
         adjustment=explanation.split and Markup(split_picture(subject, explanation.split).svg()),
         panels=[Markup(residuals.drawn(subject, [panel]).svg()) for panel in residuals.panels_for(subject)],
-        validation=list(_validation(narrator)),
-        methods=" ".join(_methods(narrator)),
+        validation=list(_validation(subject)),
+        methods=" ".join(_methods(subject)),
         command=command,
     )
 
@@ -54,18 +57,16 @@ def _printable(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def _validation(narrator: Narrator) -> Iterator[str]:
-    fit = narrator.fit.data_alone
-    folds: int | str = (
-        "loo" if (fit.nobs > _REFIT_ROWS if fit.model == "logit" else fit.nobs < 50) else min(10, fit.nobs)
-    )
+def _validation(subject: Subject) -> Iterator[str]:
+    fit = subject.fit.data_alone
+    singly = fit.nobs > _REFIT_ROWS if fit.model == "logit" else fit.nobs < 50
     try:
-        found = cross_validate(fit, narrator.frame, folds, 0, natural_scale(fit))
+        found = cross_validate(fit, subject.frame(), "loo" if singly else min(10, fit.nobs), 0, natural_scale(fit))
     except LeastwiseError as error:
         yield f"The model could not be validated. {error}"
         return
     start = (
-        f"{found.method}{' of the fit without priors' * (narrator.fit is not fit)} predicted "
+        f"{found.method}{provided(subject.fit is not fit, ' of the fit without priors')} predicted "
         f"{counted(found.nobs, 'row')} that the model had not seen."
     )
     if fit.model == "logit":
@@ -74,64 +75,45 @@ def _validation(narrator: Narrator) -> Iterator[str]:
             f"{found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
         )
     else:
-        outcome = fit.design.formula.outcome.expression
-        unit = narrator.naming.unit(str((outcome.operands[0] if natural_scale(fit) == "original" else outcome).value))
-        rmse, mae = (f"{figure(error, None, 3, ',')} {unit}".strip() for error in (found.rmse, found.mae))
-        skill = (
-            f"accounted for {share_text(found.rsquared)} of their variation"
-            if found.rsquared > 0
-            else "did no better than their mean"
-        )
+        unit = subject.naming.unit_of(untransformed(fit))
+        rmse, mae = (with_unit(figure(error, None, 3, ","), unit) for error in (found.rmse, found.mae))
+        skill = "did no better than their mean"
+        if found.rsquared > 0:
+            skill = f"accounted for {share_text(found.rsquared)} of their variation"
         yield f"{start} It missed by {mae} on average (root mean square {rmse}), and {skill}."
     yield from map(str, found.notes)
     if fit.options.cluster or fit.options.cov == "HAC":
         yield "Rows were held out singly, so with dependent rows this may flatter the model."
 
 
-def _methods(narrator: Narrator) -> Iterator[str]:
-    fit, level = narrator.fit, level_text(narrator.alpha)
+def _methods(subject: Subject) -> Iterator[str]:
+    fit, likelihood = subject.fit, "Firth's penalised" if subject.fit.options.firth else "maximum"
     how = {
         "ols": f"{'weighted' if fit.options.weights else 'ordinary'} least squares",
-        "logit": "Firth's penalised likelihood, with a logit link"
-        if fit.options.firth
-        else "maximum likelihood, with a logit link",
+        "logit": f"{likelihood} likelihood, with a logit link",
         "bayes": "Bayes' rule with normal errors, computing the posterior by quadrature",
     }[fit.model]
-    yield f"The model {fit.design.formula.text} was fitted to {counted(fit.nobs, 'row')} by {how}."
+    yield f"The model {subject.formula.text} was fitted to {counted(fit.nobs, 'row')} by {how}."
     if fit.dropped:
-        yield (
-            f"Another {counted(fit.dropped, 'row')} did not count, for the reasons under Limits; no value was imputed."
-        )
+        dropped = counted(fit.dropped, "row")
+        yield f"Another {dropped} did not count, for the reasons under Limits; no value was imputed."
     if fit.model == "bayes":
-        given = "".join(
-            f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}. "
-            for name, (mean, sd) in fit.options.priors.items()
-        )
+        for name, (mean, sd) in fit.options.priors.items():
+            yield f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}."
         yield (
-            f"{given}{'Other s' if given else 'S'}lopes had normal priors with mean 0 and standard deviation 2.5 "
-            "sd(y)/sd(x), and sigma an exponential prior with mean sd(y)."
+            f"{'Other slopes' if fit.options.priors else 'Slopes'} had normal priors with mean 0 and standard "
+            f"deviation {DEFAULT_WIDTH} sd(y)/sd(x), and sigma an exponential prior with mean sd(y). "
+            f"Intervals are equal-tailed {subject.level} credible intervals."
         )
-        yield f"Intervals are equal-tailed {level} credible intervals."
     else:
-        basis = (
-            "the normal distribution"
-            if fit.covariance.df == float("inf")
-            else f"the t distribution on {fit.covariance.df:,.0f} degrees of freedom"
-        )
+        df = fit.covariance.df
+        basis = "the normal distribution" if math.isinf(df) else f"the t distribution on {df:,.0f} degrees of freedom"
         yield (
-            f"Standard errors are {fit.covariance.name}. The {level} intervals and two-sided tests use {basis}, "
-            "with no correction for multiple testing."
+            f"Standard errors are {fit.covariance.name}. The {subject.level} intervals and two-sided tests use "
+            f"{basis}, with no correction for multiple testing."
         )
-    examination = narrator.checked.examination
-    rows = (
-        "the residuals"
-        if examination.whole
-        else (
-            "all the rows for influence and independence, "
-            f"and on a sample of {examination.sample.rows.size:,} otherwise"
-        )
-    )
+    sampled = f"all the rows for influence and independence, and on a sample of {subject.sample.rows.size:,} otherwise"
     yield (
-        f"Assumptions were checked on {rows}, weighing both the evidence for a departure and its size. "
-        "The analysis used leastwise."
+        f"Assumptions were checked on {'the residuals' if subject.examination.whole else sampled}, weighing both the "
+        "evidence for a departure and its size. The analysis used leastwise."
     )

@@ -1,32 +1,25 @@
 """Several models' coefficients in one table, for a paper."""
 
-import csv
 import os
-import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
-import pyarrow as pa
+import numpy as np
 
 from leastwise.errors import LeastwiseError
 from leastwise.formula import term_label
 from leastwise.models.fit import Fit
-from leastwise.present.output import inert, replacing
+from leastwise.present.documents import WRITERS
+from leastwise.present.output import format_of, replacing
 from leastwise.present.text import Naming, Shown, aligned, figure, html_paragraphs, html_table
-from leastwise.wording import listed, printable, quoted
+from leastwise.wording import listed, printable, provided
 
 _MOST_IN_A_TERM = 30
-_MEASURES = {"rsquared": "R²", "rsquared_adj": "Adjusted R²", "prsquared": "Pseudo-R²", "aic": "AIC"}
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a line break these would be read as its options.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "²": r"\textsuperscript{2}",
+_MEASURES = {
+    "rsquared": ("R²", 3),
+    "rsquared_adj": ("Adjusted R²", 3),
+    "prsquared": ("Pseudo-R²", 3),
+    "aic": ("AIC", 1),
 }
 
 
@@ -37,43 +30,10 @@ class ModelTable:
         fits = [fit for fit, _ in models]
         if names is not None and (isinstance(names, str) or len(names) != len(fits)):
             raise LeastwiseError(f"names must be a list with one name for each of the {len(fits)} models.")
+        header = list(map(str, names)) if names else [f"({number})" for number in range(1, len(fits) + 1)]
         labels = {name: label for _, naming in models for name, label in naming.labels.items()}
-        cells = [_cells(fit) for fit in fits]
-        outcomes = [fit.design.formula.outcome.label for fit in fits]
-        self.rows = [
-            ["", *(map(str, names) if names else (f"({number})" for number in range(1, len(fits) + 1)))],
-            [
-                "Outcome",
-                *(
-                    labels.get(y, y) + (f" = {f.options.event}" if f.options.event else "")
-                    for y, f in zip(outcomes, fits)
-                ),
-            ],
-        ]
-        for name in dict.fromkeys(name for column in cells for name in column):
-            values, errors = zip(*(column.get(name, ("", "")) for column in cells))
-            self.rows += [[labels.get(name, name), *values], *[["", *errors]] * any(errors)]
-        self.rows.append(["Rows", *(f"{fit.nobs:,}" for fit in fits)])
-        for key, label in _MEASURES.items():
-            if any(key in fit.measures for fit in fits):
-                decimals = 1 if key == "aic" else 3
-                self.rows.append(
-                    [label, *(f"{fit.measures[key]:.{decimals}f}" if key in fit.measures else "" for fit in fits)]
-                )
-        self.rows.append(["Errors", *(fit.covariance.name for fit in fits)])
-        self.rows = [[printable(cell) for cell in row] for row in self.rows]
-        self.note = "Standard errors in brackets. * p < 0.05, ** p < 0.01, *** p < 0.001."
-        for number, fit in enumerate(fits, 1):
-            remarks = {
-                f"is weighted by {fit.options.weights}": fit.options.weights,
-                "uses Firth's penalty": fit.options.firth,
-                "gives posterior means and standard deviations": fit.model == "bayes",
-                "has an uncentred R²": fit.measures.get("df_model") == fit.solution.total_rank,
-            }
-            if said := [remark for remark, holds in remarks.items() if holds]:
-                self.note += f" Model {number} {listed(said)}."
-        self.note += " Logistic coefficients are log odds." * any(fit.model == "logit" for fit in fits)
-        self.note += " The models use different rows." * (len({fit.nobs for fit in fits}) > 1)
+        self.rows = [list(map(printable, row)) for row in (["", *header], *_body(fits, labels))]
+        self.note = " ".join(_remarks(fits))
 
     def __repr__(self) -> str:
         return "\n".join([*aligned(self.rows), self.note])
@@ -83,71 +43,45 @@ class ModelTable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write .docx, .tex, .html, .md or .csv, as the name says."""
-        writers = {
-            ".docx": self._word,
-            ".tex": self._latex,
-            ".html": self._html,
-            ".md": self._markdown,
-            ".csv": self._csv,
-        }
-        if (suffix := Path(path).suffix.lower()) not in writers:
-            raise LeastwiseError(
-                f"Cannot tell the format of {quoted(path, 200)}. End its name in {listed([*writers], 5, 'or')}."
-            )
+        write = WRITERS[format_of(path, list(WRITERS))]
         with replacing(path) as temporary:
-            writers[suffix](temporary)
+            write(temporary, self.rows, self.note)
 
-    def _word(self, path: Path) -> None:
-        try:
-            import maketables
-        except ImportError:
-            raise LeastwiseError("Word tables need maketables. Install leastwise with its `tables` extra.") from None
-        import pandas as pd
 
-        header, *body = self.rows
-        frame = pd.DataFrame([row[1:] for row in body], [row[0] for row in body], header[1:])
-        maketables.MTable(frame, notes=self.note).make(type="docx").save(str(path))
+def _body(fits: Sequence[Fit], labels: Mapping[str, str]) -> Iterator[list[str]]:
+    def outcome(fit: Fit) -> str:
+        name = fit.design.formula.outcome.label
+        return labels.get(name, name) + provided(fit.options.event, f" = {fit.options.event}")
 
-    def _latex(self, path: Path) -> None:
-        def escaped(text: str) -> str:
-            return text.translate(str.maketrans(_LATEX))
+    yield ["Outcome", *map(outcome, fits)]
+    cells = list(map(_cells, fits))
+    for name in dict.fromkeys(chain(*cells)):
+        values, errors = zip(*(column.get(name, ("", "")) for column in cells))
+        yield [labels.get(name, name), *values]
+        if any(errors):
+            yield ["", *errors]
+    yield ["Rows", *(f"{fit.nobs:,}" for fit in fits)]
+    for key, (label, decimals) in _MEASURES.items():
+        if any(key in fit.measures for fit in fits):
+            yield [label, *(f"{fit.measures[key]:.{decimals}f}" if key in fit.measures else "" for fit in fits)]
+    yield ["Errors", *(fit.covariance.name for fit in fits)]
 
-        header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in self.rows)
-        width = len(self.rows[0])
-        note = rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escaped(self.note)}}}"
-        lines = [rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}", r"\hline", header, r"\hline", *body, r"\hline", note]
-        path.write_text("\n".join([*lines, r"\end{tabular}", ""]), encoding="utf-8")
 
-    def _html(self, path: Path) -> None:
-        style = (
-            "table{border-collapse:collapse;border-block:2px solid}th{border-bottom:1px solid}th,td{padding:.1em .8em}"
-        )
-        head = f'<!doctype html>\n<meta charset="utf-8">\n<title>Regression table</title>\n<style>{style}</style>\n'
-        path.write_text(head + self._repr_html_() + "\n", encoding="utf-8")
-
-    def _markdown(self, path: Path) -> None:
-        def escaped(text: str) -> str:
-            return re.sub(
-                r"([\\`*_\[\]|$~])", r"\\\1", text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-            )
-
-        header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in self.rows)
-        rule = "| --- |" + " ---: |" * (len(self.rows[0]) - 1)
-        path.write_text("\n".join([header, rule, *body, "", escaped(self.note), ""]), encoding="utf-8")
-
-    def _csv(self, path: Path) -> None:
-        """A spreadsheet would take (0.5) for minus a half, and -2.1** for a formula. So errors go in square
-        brackets and stars beside them."""
-        rows = [list(row) for row in self.rows]
-        for above, row in zip(rows[2:], rows[3:]):
-            for at in range(1, len(row)) if not row[0] else ():
-                value = above[at].rstrip("*")
-                above[at], row[at] = value, row[at].replace("(", "[").replace(")", "]") + above[at][len(value) :]
-        rows[0] = [re.sub(r"^\((\d+)\)$", r"Model \1", cell) for cell in rows[0]]
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file).writerows(
-                inert(pa.array(row)).to_pylist() for row in [*rows, [self.note, *[""] * (len(rows[0]) - 1)]]
-            )
+def _remarks(fits: Sequence[Fit]) -> Iterator[str]:
+    yield "Standard errors in brackets. * p < 0.05, ** p < 0.01, *** p < 0.001."
+    for number, fit in enumerate(fits, 1):
+        remarks = {
+            f"is weighted by {fit.options.weights}": fit.options.weights,
+            "uses Firth's penalty": fit.options.firth,
+            "gives posterior means and standard deviations": fit.model == "bayes",
+            "has an uncentred R²": not fit.spans_constant,
+        }
+        if said := [remark for remark, holds in remarks.items() if holds]:
+            yield f"Model {number} {listed(said)}."
+    if any(fit.model == "logit" for fit in fits):
+        yield "Logistic coefficients are log odds."
+    if len({fit.nobs for fit in fits}) > 1:
+        yield "The models use different rows."
 
 
 def _cells(fit: Fit) -> dict[str, tuple[str, str]]:
@@ -156,12 +90,10 @@ def _cells(fit: Fit) -> dict[str, tuple[str, str]]:
         if len(span) > _MOST_IN_A_TERM:
             cells[term_label(term)] = (f"{len(span):,} coefficients", "")
             continue
-        found = fit.covariance.table(fit.coefficients[span.start : span.stop], 0.05)
+        found = fit.covariance.table(fit.coefficients[span], 0.05)
         for row, at in enumerate(span):
             value, se = found["estimate"][row], found["se"][row]
             stars = "*" * sum(bool(found["p"][row] < bar) for bar in (0.05, 0.01, 0.001)) if "p" in found else ""
-            cells[fit.design.names[at]] = (
-                "aliased" if value != value else figure(value, se) + stars,
-                f"({figure(se)})" if se == se else "",
-            )
+            estimate = "aliased" if np.isnan(value) else figure(value, se) + stars
+            cells[fit.design.names[at]] = estimate, provided(not np.isnan(se), f"({figure(se)})")
     return cells

@@ -1,13 +1,15 @@
 """A one-predictor least-squares fit worked by hand, with the user's own numbers."""
 
 import math
-from itertools import islice
+from itertools import chain, islice
+
+import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError
 from leastwise.models.covariance import Covariance
 from leastwise.models.fit import Fit
-from leastwise.numerics.doubledouble import rounded
+from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.text import Shown, aligned, figure, level_text, short
 from leastwise.wording import printable
 
@@ -17,14 +19,8 @@ _MOST_ROWS = 12
 def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
     design, n, m = fit.design, fit.nobs, fit.measures
     structure, columns = design.structure, design.columns
-    if (
-        len(design.names) != 2
-        or columns[0].term
-        or design.factors
-        or fit.options.weights
-        or not fit.solution.kept.all()
-        or n < 3
-    ):
+    is_a_line = len(design.names) == 2 and not columns[0].term and not design.factors and fit.solution.kept.all()
+    if not is_a_line or fit.options.weights or n < 3:
         raise LeastwiseError(
             "steps() works a fit of one numeric predictor and an intercept, without weights, as in y ~ x. "
             "Use explain() for this one."
@@ -35,19 +31,13 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
     x_mean, y_mean = offsets[x] - design.uncentring[0, 1], offsets[y] + design.outcome_centre
     sxx, sxy, syy = (raw[a, b] - n * offsets[a] * offsets[b] for a, b in ((x, x), (x, y), (y, y)))
 
-    encoder = frame.encoder
-    first_rows = (
-        row
-        for block in frame.source.each(lambda block: encoder(block).features[[x, y], :_MOST_ROWS].T, frame.width())
-        for row in block
-    )
     table = [["x", "y", "x - x̄", "y - ȳ", "(x - x̄)²", "(x - x̄)(y - ȳ)", "fitted", "residual"]]
-    for a, b in islice(first_rows, _MOST_ROWS):
-        dx, dy = a - offsets[x], b - offsets[y]
+    rounding = 1e-11 * min(math.sqrt(sxx), math.sqrt(syy), sxx)
+    for dx, dy in _first_rows(frame, [x, y]) - offsets[[x, y]]:
         cells = (x_mean + dx, y_mean + dy, dx, dy, dx * dx, dx * dy, y_mean + slope * dx, dy - slope * dx)
-        sizes = (math.sqrt(sxx), math.sqrt(syy))
-        table.append([short(0 if abs(cell) < 1e-11 * min(*sizes, sxx) else cell) for cell in cells])
-    table += [[f"... and {n - len(table) + 1:,} more"]] * (n >= len(table))
+        table.append([short(0 if abs(cell) < rounding else cell) for cell in cells])
+    if n > _MOST_ROWS:
+        table.append([f"... and {n - _MOST_ROWS:,} more"])
     sigma, critical = m["sigma"], Covariance.classical(1.0, n - 2, None).critical(alpha)
     se = sigma / math.sqrt(sxx)
     lines = [
@@ -72,9 +62,14 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
         f"   {short(slope)} ± {short(critical, 5)} × {short(se, 5)} = {figure(slope - critical * se, se)} to "
         f"{figure(slope + critical * se, se)}.",
     ]
-    if fit.covariance.name != "classical":
+    if fit.covariance.robust:
         lines.append(
             "Steps 8 and 9 are the classical ones. "
             f"The summary's standard errors are {fit.covariance.name}, and differ."
         )
     return Shown("\n".join(map(printable, lines)))
+
+
+def _first_rows(frame: ModelFrame, features: list[int]) -> Array:
+    blocks = frame.source.each(lambda block: frame.encoder(block).features[features, :_MOST_ROWS].T, frame.width())
+    return np.array(list(islice(chain.from_iterable(blocks), _MOST_ROWS)))

@@ -8,8 +8,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from itertools import starmap
 
+from leastwise.formula import Expression
 from leastwise.wording import display_width, printable
 
 WIDTH = 100
@@ -46,9 +47,16 @@ class Naming:
         found = _UNIT_SUFFIX.fullmatch(name)
         return self.units.get(name, found[2] if found and not found[1].endswith("_per") else "")
 
+    def unit_of(self, expression: Expression) -> str:
+        return self.unit(str(expression.value)) if expression.kind == "column" else ""
+
     def label(self, name: str) -> str:
         stem = name.removesuffix(f"_{self.unit(name)}") if self.unit(name) else name
         return self.labels.get(name) or re.sub(r"(?<=[^\W_])_(?=[^\W_])", " ", stem)
+
+    def of(self, expression: Expression) -> str:
+        """A column's label, or a calculation as it stands."""
+        return self.label(str(expression.value)) if expression.kind == "column" else str(expression)
 
     def titled(self, name: str) -> str:
         return f"{self.label(name)} ({self.unit(name)})" if self.unit(name) else self.label(name)
@@ -70,6 +78,14 @@ def figure(value: float, scale: float | None = None, digits: int = 3, grouping: 
     return f"{round(value, decimals) + 0.0:{grouping}.{decimals}f}"
 
 
+def with_unit(text: str, unit: str) -> str:
+    return f"{text} {unit}" if unit else text
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def short(value: float, digits: int = 6) -> str:
     """Without trailing zeros, as a person would write a value from the data."""
     text = figure(value, None, digits)
@@ -84,7 +100,9 @@ def share_text(share: float) -> str:
     """A percentage that is never rounded to all or nothing."""
     if 0.995 <= share < 1:
         return "over 99.9%" if share >= 0.9995 else f"{share:.1%}"
-    return f"{share:.0%}" if share >= 0.0995 or share <= 0 else f"{share:.1%}" if share >= 0.0005 else "under 0.1%"
+    if 0 < share < 0.0995:
+        return "under 0.1%" if share < 0.0005 else f"{share:.1%}"
+    return f"{share:.0%}"
 
 
 def level_text(alpha: float) -> str:
@@ -100,15 +118,13 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         gap = " " * (widths[at] - display_width(cell))
         return cell + gap if at < left else gap + cell
 
-    return [
-        "  ".join(padded(at, cell) for at, cell in enumerate(row)).rstrip() if len(row) > 1 else row[0] for row in cells
-    ]
+    return ["  ".join(starmap(padded, enumerate(row))).rstrip() if len(row) > 1 else row[0] for row in cells]
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+def wrapped(*paragraphs: str) -> list[str]:
+    """Lines that fit the screen. A paragraph's later lines are indented."""
+    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return [line for text in paragraphs for line in wrapper.wrap(printable(text)) or [""]]
 
 
 def html_table(rows: Sequence[Sequence[str]]) -> str:
@@ -124,17 +140,3 @@ def html_table(rows: Sequence[Sequence[str]]) -> str:
 
 def html_paragraphs(texts: Iterable[str]) -> str:
     return "".join(f"<p>{escape(text)}</p>" for text in texts)
-
-
-def strict(value: Any) -> Any:
-    """`value` with only what JSON has: no NumPy types, and None for what is not finite."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def as_records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, row)) for row in zip(*map(strict, columns.values()))]

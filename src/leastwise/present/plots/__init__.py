@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from leastwise.errors import require_choice
 from leastwise.present.plots import estimates, fitted, residuals
-from leastwise.present.plots.canvas import Picture, Subject
+from leastwise.present.plots.canvas import Picture
+from leastwise.present.subject import Subject
 
-__all__ = ["Picture", "Subject", "plot"]
+__all__ = ["plot"]
 
 _KINDS: dict[str, tuple[Callable[[Subject], Picture], tuple[str, ...]]] = {
     "fit": (fitted.fit, ("ols", "logit", "bayes")),
@@ -21,7 +22,6 @@ _KINDS: dict[str, tuple[Callable[[Subject], Picture], tuple[str, ...]]] = {
 
 def plot(kind: str, subject: Subject) -> Picture:
     model = subject.fit.model
-    require_choice(
-        f"For {model}, the kind of plot", kind, [name for name, (_, models) in _KINDS.items() if model in models]
-    )
+    kinds = [name for name, (_, models) in _KINDS.items() if model in models]
+    require_choice(f"For {model}, the kind of plot", kind, kinds)
     return _KINDS[kind][0](subject).finished()

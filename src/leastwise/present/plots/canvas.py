@@ -1,12 +1,10 @@
-"""What all plots share: their subject, look, and safe handling of users' text and of many points."""
+"""What all plots share: their look, and safe handling of users' text and of many points."""
 
 from __future__ import annotations
 
 import io
 import textwrap
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,12 +13,9 @@ from matplotlib import font_manager, rc_context
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import AutoLocator
 
-from leastwise.design.frame import ModelFrame
-from leastwise.diagnostics.checks import Checked
-from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array
-from leastwise.present.text import Naming
 from leastwise.wording import printable
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -39,23 +34,10 @@ _WIDE_COVERAGE = (
 )
 
 
-@dataclass(frozen=True)
-class Subject:
-    """The rows and checks are behind functions, since some plots need neither and a loaded model has neither."""
-
-    fit: Fit
-    naming: Naming
-    alpha: float
-    variable: str | None
-    frame: Callable[[], ModelFrame]
-    checked: Callable[[], Checked]
-
-
 def literal(text: str, width: int = 70) -> str:
     """Users' text, wrapped, with nothing in it that Matplotlib would take for mathematics."""
-    return "\n".join(
-        textwrap.wrap(printable(text), width, max_lines=3, placeholder="...", break_on_hyphens=False)
-    ).replace("$", r"\$")
+    lines = textwrap.wrap(printable(text), width, max_lines=3, placeholder="...", break_on_hyphens=False)
+    return "\n".join(lines).replace("$", r"\$")
 
 
 @cache
@@ -80,9 +62,16 @@ class Picture(Figure):  # type: ignore[misc]
             panel.tick_params(labelfontfamily=_fonts())
         return picture, panels
 
+    @staticmethod
+    def multiples(count: int, size: tuple[float, float] = (4.2, 3.4)) -> tuple[Picture, list[Any]]:
+        return Picture.grid(count, 2 if count == 4 else 3, size)
+
     def finished(self) -> Picture:
         for text in self.findobj(Text):
             text.set_fontfamily(_fonts())
+        for panel in self.axes:  # Matplotlib's own count of ticks assumes short labels.
+            if isinstance(panel.xaxis.get_major_locator(), AutoLocator):
+                panel.locator_params(axis="x", nbins=int(1.2 * _inches(panel)))
         return self
 
     def svg(self) -> str:
@@ -101,8 +90,12 @@ class Picture(Figure):  # type: ignore[misc]
         return buffer.getvalue()
 
 
+def _inches(panel: Any) -> float:
+    return float(panel.figure.get_figwidth() / panel.get_subplotspec().get_geometry()[1])
+
+
 def label(panel: Any, title: str, x: str = "", y: str = "") -> None:
-    width = int(panel.figure.get_figwidth() / panel.get_subplotspec().get_geometry()[1] * 9.5)
+    width = int(9.5 * _inches(panel))
     panel.set_title(literal(title, width), loc="left", fontsize=10.5)
     panel.set_xlabel(literal(x, width))
     panel.set_ylabel(literal(y, 40))

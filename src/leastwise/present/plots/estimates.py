@@ -11,8 +11,10 @@ from leastwise.inference.adjustment import Split, leading_split, split_change
 from leastwise.models.covariance import Columns
 from leastwise.models.posterior import Posterior
 from leastwise.numerics.doubledouble import Array
-from leastwise.present.plots.canvas import COLOURS, GREY, Picture, Subject, label, legend, literal
-from leastwise.present.text import figure, level_text
+from leastwise.present.plots.canvas import COLOURS, GREY, Picture, label, legend, literal
+from leastwise.present.subject import Subject
+from leastwise.present.text import figure
+from leastwise.wording import provided
 
 _MOST_ROWS, _MOST_PANELS = 40, 9
 
@@ -23,16 +25,11 @@ def _forest(panel: Any, names: Sequence[str], found: Columns, colours: Any = COL
     panel.scatter(found["estimate"], places, color=colours, zorder=3, s=30)
     panel.axvline(null, color=GREY, linewidth=0.8)
     texts = [
-        f"{name} = {figure(value)}" if value == value else f"{name} (aliased)"
+        f"{name} = {figure(value)}" if not np.isnan(value) else f"{name} (aliased)"
         for name, value in zip(names, found["estimate"])
     ]
     panel.set_yticks(places, [literal(text, 44) for text in texts], fontsize=9)
     panel.set_ylim(len(names) - 0.4, -0.6)
-
-
-def _per_unit(subject: Subject) -> str:
-    outcome = subject.fit.design.formula.outcome
-    return f"change in {subject.naming.titled(outcome.label) if outcome.expression.kind == 'column' else outcome.label}"
 
 
 def coefficients(subject: Subject) -> Picture:
@@ -49,18 +46,15 @@ def coefficients(subject: Subject) -> Picture:
         panel.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" if narrow and f"{value:e}"[0] in "25" else "")
     _forest(panel, [fit.design.names[at] for at in shown], found, null=float(fit.model == "logit"))
     some = f" ({len(shown)} of {len(fit.design.names):,})" if len(shown) < len(fit.design.names) - 1 else ""
-    what = "odds ratio" if fit.model == "logit" else _per_unit(subject)
-    label(panel, f"Coefficients{some}, with {level_text(subject.alpha)} intervals", f"{what} for one unit or level")
+    what = "odds ratio" if fit.model == "logit" else f"change in {subject.outcome_title}"
+    label(panel, f"Coefficients{some}, with {subject.level} intervals", f"{what} for one unit or level")
     return picture
 
 
 def adjustment(subject: Subject) -> Picture:
     fit, frame, alpha = subject.fit, subject.frame(), subject.alpha
-    if not (
-        split := split_change(fit, frame, subject.variable, alpha)
-        if subject.variable
-        else leading_split(fit, frame, alpha)
-    ):
+    split = split_change(fit, frame, subject.variable, alpha) if subject.variable else leading_split(fit, frame, alpha)
+    if not split:
         raise LeastwiseError("No plain coefficient has other terms to be adjusted for. Name one with variable=.")
     return split_picture(subject, split)
 
@@ -74,8 +68,8 @@ def split_picture(subject: Subject, split: Split) -> Picture:
     panel.axhline(1.5, color=GREY, linewidth=0.6, linestyle=":")
     label(
         panel,
-        f"Crude less adjusted, by term ({level_text(subject.alpha)} intervals)",
-        f"{_per_unit(subject)} for one unit of {split.name}",
+        f"Crude less adjusted, by term ({subject.level} intervals)",
+        f"change in {subject.outcome_title} for one unit of {split.name}",
     )
     return picture
 
@@ -86,17 +80,18 @@ def _normal(x: Array, mean: Any, sd: Any) -> Array:
 
 def posterior(subject: Subject) -> Picture:
     fit, names = subject.fit, subject.fit.design.names
-    assert isinstance(fit.covariance, Posterior) and fit.least_squares
+    assert isinstance(fit.covariance, Posterior)
     known = np.flatnonzero(fit.coefficients.estimable).tolist()
     shown = [at for at in known if names[at] != "Intercept" or "Intercept" in fit.options.priors] or known
     shown = [coefficient_position(subject.variable, names)] if subject.variable else shown[:_MOST_PANELS]
-    picture, panels = Picture.grid(len(shown), 2 if len(shown) == 4 else 3, (4.2, 3.2) if len(shown) > 1 else (7, 4.2))
+    picture, panels = Picture.multiples(len(shown)) if len(shown) > 1 else Picture.grid()
     for panel, at in zip(panels, shown):
         estimate, prior = fit.coefficients[[at]], fit.covariance.priors[:, at]
         offsets, spreads = fit.covariance.components(estimate)
-        alone = fit.least_squares.covariance.table(fit.least_squares.coefficients[[at]], 0.05)
+        alone = fit.data_alone.covariance.table(fit.data_alone.coefficients[[at]], 0.05)
         bumps = [(estimate.value[0], spreads[0] @ fit.covariance.masses), (alone["estimate"][0], alone["se"][0])]
-        bumps += [tuple(prior)] * (names[at] in fit.options.priors and bool(prior[1] < 8 * bumps[0][1]))
+        if names[at] in fit.options.priors and prior[1] < 8 * bumps[0][1]:
+            bumps.append(tuple(prior))
         x = np.unique([mean + sd * np.linspace(-4, 4, 160) for mean, sd in bumps if sd > 0])
         density = _normal(x[:, None], estimate.value[0] + offsets, spreads) @ fit.covariance.masses
         panel.fill_between(x, density, color=COLOURS[0], alpha=0.2, linewidth=0)
@@ -107,5 +102,7 @@ def posterior(subject: Subject) -> Picture:
         }
         if panel is panels[0]:
             legend(panel, lines)
-        label(panel, "Prior, data and posterior" * (panel is panels[0]), f"coefficient of {names[at]}", "density")
+        label(
+            panel, provided(panel is panels[0], "Prior, data and posterior"), f"coefficient of {names[at]}", "density"
+        )
     return picture

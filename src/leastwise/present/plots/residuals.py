@@ -8,9 +8,9 @@ import numpy as np
 from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
-from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
-from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, Subject, label, literal, points
+from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, label, literal, points
+from leastwise.present.subject import Subject
 
 Panel = Callable[[Any, Subject], None]
 SIZE = (4.6, 3.5)
@@ -21,15 +21,12 @@ def _fitted(sample: Sample) -> Array:
 
 
 def _fitted_label(subject: Subject) -> str:
-    outcome = subject.fit.design.formula.outcome
-    name = subject.naming.titled(outcome.label) if outcome.expression.kind == "column" else outcome.label
-    return "predicted probability" if subject.fit.model == "logit" else f"fitted {name}"
+    return "predicted probability" if subject.fit.model == "logit" else f"fitted {subject.outcome_title}"
 
 
 def _standardised(sample: Sample) -> Array:
     with np.errstate(all="ignore"):
-        room = np.where(sample.seen.leverage < FULL_LEVERAGE, 1 - sample.seen.leverage, np.nan)
-        return np.asarray(sample.seen.pearson / np.sqrt(sample.fit.dispersion * room))
+        return np.asarray(sample.seen.pearson / np.sqrt(sample.fit.dispersion * sample.seen.room))
 
 
 def _notable(extremes: Sample) -> Array:
@@ -40,7 +37,7 @@ def _notable(extremes: Sample) -> Array:
 
 
 def _scatter(panel: Any, subject: Subject, place: Callable[[Sample], tuple[Array, Array]], trend: bool = False) -> None:
-    examination = subject.checked().examination
+    examination = subject.examination
     x, y = place(examination.sample)
     points(panel, x, y)
     if trend and (usable := np.isfinite(y)).sum() >= 45:
@@ -52,7 +49,7 @@ def _scatter(panel: Any, subject: Subject, place: Callable[[Sample], tuple[Array
 
 
 def _name_rows(panel: Any, subject: Subject, x: Array, y: Array) -> None:
-    extremes = subject.checked().examination.extremes
+    extremes = subject.examination.extremes
     rows, placed = _notable(extremes), list[Array]()
     reach = np.array([np.ptp(panel.get_xlim()) / 5, np.ptp(panel.get_ylim()) / 25])
     for row, name in zip(rows, subject.frame().source.row_names(extremes.positions[rows])):
@@ -73,12 +70,12 @@ def _name_rows(panel: Any, subject: Subject, x: Array, y: Array) -> None:
 def against_fitted(panel: Any, subject: Subject) -> None:
     _scatter(panel, subject, lambda sample: (_fitted(sample), sample.seen.residual), trend=True)
     panel.axhline(0, color=GREY, linewidth=0.8)
-    unit = subject.naming.unit(subject.fit.design.formula.outcome.label)
+    unit = subject.unit
     label(panel, "Linearity: look for a curve", _fitted_label(subject), f"residual ({unit})" if unit else "residual")
 
 
 def quantiles(panel: Any, subject: Subject) -> None:
-    examination = subject.checked().examination
+    examination = subject.examination
     values, far = np.sort(_standardised(examination.sample)), _standardised(examination.extremes)
     values = values[np.isfinite(values)]
     scores = normal_scores(len(values))
@@ -102,22 +99,12 @@ def leverage(panel: Any, subject: Subject) -> None:
     reach = np.sqrt(0.5 * subject.fit.solution.total_rank * (1 - grid) / grid)
     panel.plot(grid, reach, grid, -reach, color=COLOURS[1], linestyle="--", linewidth=1)
     panel.set(xlim=limits[0], ylim=limits[1])
-    panel.locator_params(axis="x", nbins=5)
-    label(
-        panel,
-        "Influence"
-        + (
-            ": dashes mark Cook's distance 0.5"
-            if reach.min() < max(np.abs(limits[1]))
-            else ": look far right and far off"
-        ),
-        "leverage",
-        "standardised residual",
-    )
+    hint = "dashes mark Cook's distance 0.5" if reach.min() < max(np.abs(limits[1])) else "look far right and far off"
+    label(panel, f"Influence: {hint}", "leverage", "standardised residual")
 
 
 def reliability(panel: Any, subject: Subject) -> None:
-    sample = subject.checked().examination.sample
+    sample = subject.sample
     weights = sample.rows.row_weights
     predicted, observed, counts = calibration_bins(sample.seen.mean, sample.rows.outcome, weights)
     z = 1.96  # Wilson's interval.
@@ -132,15 +119,13 @@ def reliability(panel: Any, subject: Subject) -> None:
 
 
 def panels_for(subject: Subject) -> list[Panel]:
-    return (
-        [against_fitted, reliability, leverage]
-        if subject.fit.model == "logit"
-        else [against_fitted, quantiles, scale, leverage]
-    )
+    if subject.fit.model == "logit":
+        return [against_fitted, reliability, leverage]
+    return [against_fitted, quantiles, scale, leverage]
 
 
 def drawn(subject: Subject, drawings: list[Panel], size: tuple[float, float] = SIZE) -> Picture:
-    picture, panels = Picture.grid(len(drawings), 2 if len(drawings) == 4 else 3, size)
+    picture, panels = Picture.multiples(len(drawings), size)
     for panel, draw in zip(panels, drawings):
         draw(panel, subject)
     return picture

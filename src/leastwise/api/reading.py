@@ -1,0 +1,76 @@
+"""`read`: data with its options stated outright."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from leastwise.errors import LeastwiseError, require_choice
+from leastwise.sources import DataFile, ReadOptions
+
+
+def read(
+    path: Any,
+    *,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    header: int | Sequence[str] | None = None,
+    totals: bool | None = None,
+    missing: Iterable[object] | None = None,
+    scheduler: str | None = None,
+) -> DataFile:
+    """A file as `data`, with what is otherwise settled from its contents stated outright.
+
+    `sheet` is a name, or a position from 0. `header` is the header's line, from 1, or the names for a file
+    that has none. `totals` says whether the last row holds totals. `missing` replaces the words that stand
+    for a missing value. `scheduler` is the address of a Dask cluster whose workers read the file.
+    """
+    require_choice("decimal", decimal, (None, ".", ","))
+    require_choice("dayfirst", dayfirst, (None, True, False))
+    require_choice("totals", totals, (None, True, False))
+    _require_encoding(encoding)
+    options = ReadOptions(
+        sheet=sheet,
+        encoding=encoding,
+        delimiter=_delimiter(delimiter),
+        decimal=decimal,
+        dayfirst=dayfirst,
+        header=_header(header),
+        totals=totals,
+        missing=None if missing is None else _words(missing),
+        scheduler=scheduler,
+    )
+    return DataFile(path, options)
+
+
+def _require_encoding(encoding: Any) -> None:
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, TypeError, ValueError):
+        raise LeastwiseError(
+            f"There is no text encoding {encoding!r}. Common ones are 'utf-8', 'cp1252' and 'utf-16'."
+        ) from None
+
+
+def _delimiter(given: Any) -> str | None:
+    if given in ("\\t", "tab"):
+        return "\t"
+    if given is None or (isinstance(given, str) and len(given) == 1 and given.isascii() and given not in '"\r\n\0'):
+        return given
+    raise LeastwiseError(f"delimiter must be one plain character, such as ';', not {given!r}.")
+
+
+def _header(given: Any) -> int | tuple[str, ...] | None:
+    if given is None or type(given) is int:
+        return given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise LeastwiseError(
+            f"header is a line number from 1, or a list of names for a file without one, not {given!r}."
+        )
+    return tuple(map(str, given))
+
+
+def _words(given: Any) -> tuple[str, ...]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(str(word).strip() for word in (given if several else [given]))

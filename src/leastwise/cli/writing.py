@@ -1,0 +1,106 @@
+"""Stream scored rows out as CSV, Parquet or JSON."""
+
+import json
+from itertools import chain
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from leastwise.cli.scoring import Scoring
+from leastwise.present.output import format_of, inert, replacing
+from leastwise.present.records import strict
+from leastwise.sources import Block
+from leastwise.sources.numerals import matches
+from leastwise.wording import provided
+
+_GAP = "^(?:NA)?$"
+# Text that loses nothing by becoming a number. An identifier such as 007 stays text.
+_LOSSLESS = {
+    pa.int64(): r"^(?:0|-?[1-9]\d{0,14}|NA|)$",
+    pa.float64(): r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d\d?)?|NA|)$",
+}
+
+
+def write_file(scoring: Scoring, path: str) -> None:
+    suffix = format_of(path, (".csv", ".tsv", ".parquet"))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if suffix == ".parquet":
+            _write_parquet(scoring, file)
+        else:
+            write_csv(scoring, file, "\t" if suffix == ".tsv" else ",")
+
+
+def write_json(scoring: Scoring, stream: IO[str]) -> None:
+    stream.write("[")
+    for number, row in enumerate(chain.from_iterable(scoring.tables(pa.Table.to_pylist))):
+        stream.write(f"{provided(number, ',')}\n{json.dumps(strict(row), allow_nan=False, default=str)}")
+    stream.write("\n]\n")
+
+
+def write_csv(scoring: Scoring, stream: IO[bytes], delimiter: str = ",") -> None:
+    terminal, options = stream.isatty(), pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
+
+    def encoded(table: Any) -> Any:
+        buffer, columns = pa.BufferOutputStream(), [_csv_cells(column, terminal) for column in table.columns]
+        pyarrow.csv.write_csv(pa.table(columns, table.column_names), buffer, options)
+        return buffer.getvalue()
+
+    stream.write(encoded(pa.table([[name] for name in scoring.names], scoring.names)))
+    for buffer in scoring.tables(encoded):
+        stream.write(buffer)
+
+
+def _csv_cells(column: Any, terminal: bool) -> Any:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if _is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
+        return column
+    try:
+        texts = column.cast(pa.string())
+    except pa.ArrowException:
+        texts = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
+    return inert(pc.replace_substring_regex(texts, r"\p{Cc}", " ") if terminal else texts)
+
+
+def _write_parquet(scoring: Scoring, stream: IO[bytes]) -> None:
+    """A text file's columns get the narrowest type that holds them whole, which takes a pass to find."""
+    import pyarrow.parquet as pq
+
+    untyped = scoring.source.scan.untyped
+
+    def types(block: Block) -> dict[str, list[Any]]:
+        return {name: [_narrowest(cells) if untyped else cells.type] for name, cells in block.cells.items()}
+
+    found = scoring.source.reduce(types, scoring.width) or {}
+    kinds = [_common(set(found.get(name, []))) for name in scoring.inputs]
+    kinds += [pa.bool_() if name == "extrapolated" else pa.float64() for name in scoring.outputs]
+    schema = pa.schema(zip(scoring.names, kinds))
+
+    def typed(table: Any) -> Any:
+        columns = [
+            pc.if_else(pc.match_substring_regex(cells, _GAP), None, cells) if untyped and cells.type != kind else cells
+            for cells, kind in zip(table.columns, kinds)
+        ]
+        return pa.table(columns, scoring.names).cast(schema)
+
+    repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(stream, schema, use_dictionary=repetitive) as writer:
+        for table in scoring.tables(typed):
+            writer.write_table(table)
+
+
+def _narrowest(texts: Any) -> Any:
+    patterns = {pa.null(): _GAP} | _LOSSLESS
+    return next((kind for kind, pattern in patterns.items() if matches(texts, pattern).all()), pa.string())
+
+
+def _common(kinds: set[Any]) -> Any:
+    kinds -= {pa.null()}
+    if len(kinds) == 1:
+        return kinds.pop()
+    return pa.float64() if kinds and all(map(_is_number, kinds)) else pa.string()
+
+
+def _is_number(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))

@@ -1,0 +1,69 @@
+"""One estimated change in the outcome, in words: in its own unit, as a percentage, or as an odds ratio."""
+
+import math
+
+from leastwise.models.estimates import Estimates
+from leastwise.models.posterior import Posterior
+from leastwise.present.subject import Subject
+from leastwise.present.text import figure, share_text, with_unit
+from leastwise.wording import provided
+
+
+def size_text(subject: Subject, change: float, scale: float | None = None) -> str:
+    """`change` is on the formula's scale, and `scale` sets the precision as for `figure`."""
+    shown = _shown(subject, change)
+    if subject.fit.model == "logit":
+        return f"{figure(shown, scale)} times the odds of {subject.outcome}"
+    size = figure(abs(shown), scale, 3, ",")
+    return f"{f'{size}%' if subject.log_rate else with_unit(size, subject.unit)} {_way(shown)} {subject.outcome}"
+
+
+def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
+    """With its interval. One that stands `alone` in its sentence has room to say that it is an average."""
+    if not estimate.estimable[0]:
+        return f"a change in {subject.outcome} that these data cannot estimate"
+    fit, value = subject.fit, float(estimate.value[0])
+    lower, upper = (float(end[0]) for end in fit.covariance.interval(estimate, subject.alpha))
+    width = _shown(subject, upper) - _shown(subject, lower)
+    # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
+    scale = min(5 * width, max(abs(_shown(subject, value)), width / 2)) if width > 0 else None
+    text = size_text(subject, value, scale)
+    text += provided(alone and fit.model != "logit" and not subject.log_rate, " on average")
+    if not upper > lower:
+        return text
+    ends = _ends_text(subject, lower, upper, scale)
+    if not isinstance(fit.covariance, Posterior):
+        doubt = provided(lower < 0 < upper, ", so the direction is inconclusive")
+        return f"{text} ({subject.level} interval {ends}{doubt})"
+    above = float(fit.covariance.above_zero(estimate)[0])
+    chance = share_text(min(above if value >= 0 else 1 - above, 1 - 1e-9))
+    return f"{text} ({subject.level} credible interval {ends}, probability {chance} that it is {_way(value)})"
+
+
+def points_text(change: float) -> str:
+    """What follows an odds ratio: the same change as a probability."""
+    return f", or a probability about {figure(abs(100 * change), None, 2)} percentage points {_way(change)} on average"
+
+
+def _shown(subject: Subject, change: float) -> float:
+    if subject.fit.model == "logit":
+        return math.exp(min(change, 700))
+    return 100 * math.expm1(min(change * subject.log_rate, 700)) if subject.log_rate else change
+
+
+def _way(change: float) -> str:
+    return "higher" if change >= 0 else "lower"
+
+
+def _ends_text(subject: Subject, lower: float, upper: float, scale: float | None) -> str:
+    low, high = _shown(subject, lower), _shown(subject, upper)
+    if subject.fit.model == "logit":
+        return f"{figure(low, min(scale or low, low))} to {figure(high, scale)}"
+
+    def size(end: float) -> str:
+        """Never rounded to zero, which would hide the side that it is on."""
+        return figure(abs(end), scale and min(scale, 100 * abs(end)), 3, ",") + provided(subject.log_rate, "%")
+
+    if lower < 0 < upper:
+        return f"{size(low)} lower to {size(high)} higher"
+    return " to ".join(map(size, sorted((low, high), key=abs)))
