@@ -1,8 +1,9 @@
 """Verdicts on the simulated scenarios of benchmarks/calibration.py, and fixes that settle them."""
 
+import numpy as np
 import pandas as pd
 import pytest
-from calibration import FAULTS, HARMLESS, SOUND, alarms
+from calibration import FAULTS, HARMLESS, SOUND, alarms, streaky
 from support import close
 
 import leastwise as lw
@@ -106,3 +107,46 @@ def test_rows_on_a_missed_curve_are_not_offered_for_exclusion(random):
 def test_a_separated_firth_fit_has_no_residuals_to_judge(random):
     x = random.normal(size=300)
     assert lw.logit("y ~ x", {"x": x, "y": x > 0}, firth=True).check()["calibration"].verdict == "unknown"
+
+
+def test_a_missed_curve_does_not_hide_dependence(random):
+    x = random.normal(size=500)
+    found = lw.ols("y ~ x", {"x": x, "y": x + 0.6 * x * x + streaky(random.normal(size=500), 0.7)}).check()
+    assert found["linearity"].verdict == found["independence"].verdict == "matters"
+
+
+def test_a_missed_curve_in_sorted_rows_is_not_dependence(random):
+    x = np.sort(random.normal(size=500))
+    found = lw.ols("y ~ x", {"x": x, "y": x + 0.6 * x * x + random.normal(size=500)}).check()["independence"]
+    assert found.verdict == "fine" and "apart from the missed pattern" in found.message
+
+
+def test_the_change_in_a_standard_error_is_the_one_that_the_fix_makes(random):
+    x, z = random.normal(size=(2, 300))
+    data = {"x": x, "z": z, "y": x + z + random.normal(size=300) * (0.6 + np.abs(z))}
+    fit, robust = lw.ols("y ~ x + z", data), lw.ols("y ~ x + z", data, cov="HC3")
+    found = fit.check()["spread"]
+    assert f"standard error of z about {robust.bse['z'] / fit.bse['z'] - 1:.0%} larger" in found.message
+    assert "--cov HC3" in str(found) and found.fix == 'cov="HC3"'
+
+
+def test_collinearity_drops_only_what_the_fit_can_spare(random):
+    a, b, noise = random.normal(size=(3, 400))
+    data = {"a": a, "twin_a": a + 0.1 * random.normal(size=400), "b": b, "twin_b": b + 0.1 * random.normal(size=400)}
+    data["y"] = 3 * data["twin_a"] + 4 * (data["b"] - data["twin_b"]) + noise
+    assert lw.ols("y ~ .", data).check()["collinearity"].fix == "y ~ twin_a + b + twin_b"
+    assert "keep them" in lw.ols("y ~ twin_a + b + twin_b", data).check()["collinearity"].fix
+
+
+@pytest.mark.parametrize(
+    ("shape", "fix"), [(np.log, "y ~ log(x)"), (lambda x: -((x - 14) ** 2) / 60, "y ~ x + I(x ** 2)")]
+)
+def test_the_curve_that_fits_best_is_offered(shape, fix, random):
+    x = random.uniform(1, 20, 2000)
+    assert lw.ols("y ~ x", {"x": x, "y": shape(x) + random.normal(size=2000) - 2}).check()["linearity"].fix == fix
+
+
+def test_the_evidence_for_long_tails_shows_an_interval_that_fails(random):
+    x = random.normal(size=4000)
+    message = lw.ols("y ~ x", {"x": x, "y": x + random.standard_t(3, 4000)}).check()["normality"].message
+    assert "A 50% prediction interval" in message

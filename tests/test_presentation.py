@@ -174,3 +174,29 @@ def test_sentences_follow_the_models_meaning_not_its_spelling(birthwt, random):
     gap = lw.ols("y ~ x * C(g)", data).effects()["estimate"].iloc[1]
     assert f"{gap:.3f}"[:4] in line("y ~ x * C(g)", "compared with", data)
     assert "for g 1" in line("y ~ poly(x, 2) * C(g)", "curved", data)
+
+
+def test_an_interaction_of_factors_is_told_and_drawn_by_level():
+    fit = lw.ols("body_mass_g ~ sex * species", PENGUINS)
+    gaps = fit.effects(variables="sex", by="species").set_index("species")["estimate"]
+    sentence = next(line for line in fit.explain().splitlines() if "male goes with" in line)
+    assert all(re.search(rf"{gap:.0f} g higher [^)]*\) for species {name}", sentence) for name, gap in gaps.items())
+    means = pd.read_csv(PENGUINS).groupby(["species", "sex"])["body_mass_g"].mean().unstack()
+    np.testing.assert_allclose([line.get_ydata() for line in fit.plot("effects").axes[0].lines], means)
+
+
+def test_a_plot_names_what_it_holds_fixed_and_shows_no_shares_that_mix_it():
+    held, whole = (lw.logit(f"low ~ lwt + race{more}", BIRTHS).plot().axes[0] for more in (" + smoke", ""))
+    assert "the fit is for smoke 0" in held.get_title("left").replace("\n", " ")
+    assert len(whole.collections) > len(held.collections)
+
+
+def test_a_share_has_the_same_sign_in_words_as_in_its_table():
+    fit = lw.ols("bill_depth_mm ~ bill_length_mm + species + sex", PENGUINS)
+    share = fit.adjustment("bill_length_mm").shares.loc["species", "estimate"]
+    assert share < 0 and f"the largest part, {share:.4f}, is due to species" in fit.explain()
+
+
+def test_a_tiny_slope_is_quoted_for_a_step_that_can_be_read():
+    fit = lw.ols("bill_length_mm ~ body_mass_g", PENGUINS)
+    assert f"extra 100 g of body mass goes with {100 * fit.params.iloc[1]:.3f} mm higher" in fit.explain().lower()

@@ -45,3 +45,8 @@ def display_width(text: str) -> int:
 def provided(condition: object, text: str) -> str:
     """A part of a sentence that is there only if `condition` holds."""
     return text if condition else ""
+
+
+def significant(value: float, digits: int = 2) -> str:
+    """To so many digits, and with an exponent only when it is very large or very small."""
+    return f"{float(f'{value:.{digits}g}'):.10g}"

@@ -7,6 +7,8 @@ from leastwise.diagnostics.patterns import Residuals, curves, standardised
 from leastwise.diagnostics.suspects import VISIBLE
 from leastwise.numerics.doubledouble import Array
 
+_WIDE_GAP = 0.15  # As the size of a pattern.
+
 
 def calibration_bins(predicted: Array, outcome: Array, weights: Array) -> tuple[Array, Array, Array]:
     """The mean prediction, share of events and number of rows, in up to ten groups by prediction."""
@@ -30,8 +32,10 @@ def calibration(residuals: Residuals, shape: Finding) -> Finding:
         return nothing_seen("calibration", rarer, "Events happen about as often as predicted, from low risks to high.")
     predicted, observed, _ = calibration_bins(seen.mean, rows.outcome, rows.row_weights)
     worst = int(np.abs(observed - predicted).argmax())
-    verdict: Verdict = "matters" if p < SOME / 2 and found.size >= 0.15 else "minor"
-    result = "Do not take them at face value." if verdict == "matters" else "The gap is small."
+    verdict: Verdict = "minor"
+    result = "The gap is small." if found.size < _WIDE_GAP else "The evidence for that is not strong."
+    if p < SOME / 2 and found.size >= _WIDE_GAP:
+        verdict, result = "matters", "Do not take them at face value."
     message = (
         f"The predicted probabilities are off ({p_text(p)}): where the model says {predicted[worst]:.0%}, "
         f"the event happened in {observed[worst]:.0%} of rows. {result}"

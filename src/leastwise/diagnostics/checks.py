@@ -51,10 +51,10 @@ def _obstacle(sample: Sample) -> str | None:
 def _with_and_without_wild_rows(examination: Examination, fit: Fit, frame: ModelFrame) -> list[Finding]:
     """Wild rows are set aside before the errors are judged, unless another fault is what makes them look wild."""
     wild = wild_rows(examination, frame)
-    without = _on_residuals(wild.without or examination, fit)
+    without = _on_residuals(wild.without or examination, fit, examination.sample)
     if not wild.without:
         return [*without.findings, wild.finding]
-    with_them = _on_residuals(examination, fit)
+    with_them = _on_residuals(examination, fit, examination.sample)
     if without.shape.verdict == "matters" and any(_mends(found.shape, examination) for found in (without, with_them)):
         return [*with_them.findings, wild.excused("They fit once the missed pattern is taken in: see linearity.")]
     if without.long_tailed:
@@ -82,8 +82,8 @@ class _OnResiduals(NamedTuple):
         return [self.shape, *self.others]
 
 
-def _on_residuals(examination: Examination, fit: Fit) -> _OnResiduals:
-    """A missed pattern is taken out before the errors are judged."""
+def _on_residuals(examination: Examination, fit: Fit, whole: Sample) -> _OnResiduals:
+    """A missed pattern is taken out before the errors are judged. `whole` is the sample with any wild rows in it."""
     residuals = Residuals(examination.sample, fit.options.cluster)
     suspect = worst_suspect(residuals)
     missed = suspect.pattern if suspect and suspect.verdict != "fine" else None
@@ -92,10 +92,12 @@ def _on_residuals(examination: Examination, fit: Fit) -> _OnResiduals:
         return _OnResiduals(shape, [order, calibration(residuals, shape)])
     if missed and missed.share > 0.99:
         hidden = "The missed pattern hides the errors. Mend it first."
-        return _OnResiduals(shape, [order, *(Finding(name, "unknown", hidden) for name in ("spread", "normality"))])
+        return _OnResiduals(
+            shape, [Finding(name, "unknown", hidden) for name in ("independence", "spread", "normality")]
+        )
     values = missed.residuals if missed else residuals.values
     spread = spread_of(residuals, values)
-    uneven = constant_spread(residuals, spread, fit)
-    if order.verdict == "matters" and uneven.fix == 'cov="HC3"':  # Newey-West errors settle both.
-        uneven = replace(uneven, fix=order.fix)
+    uneven = constant_spread(residuals, spread, fit, whole)
+    if order.verdict == "matters" and uneven.flags:  # Newey-West errors settle both.
+        uneven = replace(uneven, fix=order.fix, flags=order.flags)
     return _OnResiduals(shape, [order, uneven, normality(residuals, spread, fit.nobs)], shape_of(values).long_tailed)

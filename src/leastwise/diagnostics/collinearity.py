@@ -1,18 +1,23 @@
 """The finding on overlap among variables. The powers of one count together, and interactions are left aside."""
 
+import math
 from itertools import chain
 
 import numpy as np
 
 from leastwise.design.design import Design
-from leastwise.diagnostics.findings import Finding
+from leastwise.diagnostics.findings import STRONG, Finding
 from leastwise.diagnostics.inflation import inflation_among
 from leastwise.formula import Term, term_label
+from leastwise.models.covariance import joint_p
 from leastwise.models.fit import Fit
-from leastwise.wording import listed
+from leastwise.models.submodels import dropping, projection, tested
+from leastwise.wording import listed, significant
 
 _HIGH_INFLATION, _SOME_INFLATION = 10, 5
 _PRECISE_ANYWAY = 10  # Standard errors from zero.
+_CHEAP = 0.01  # The share by which leaving variables out may raise the unexplained variation, if it does so at all.
+_MOST_DROPPED = 20
 
 _Variables = dict[tuple[str, ...], list[Term]]  # The terms of each, by its columns.
 
@@ -24,21 +29,30 @@ def collinearity(fit: Fit) -> Finding:
     inflation = _inflation(fit, variables)
     if not (high := [columns for columns in variables if inflation[columns] >= _SOME_INFLATION]):
         message = (
-            f"The predictors are distinct enough (variance inflation at most {max(inflation.values(), default=1):.2g})."
+            "The predictors are distinct enough (variance inflation at most "
+            f"{significant(max(inflation.values(), default=1))})."
         )
         return Finding("collinearity", "fine", message)
     worst, names = max(inflation.values()), tuple(chain(*high))
     seen = (
         f"{listed(names)} {'overlap' if len(names) > 1 else 'overlaps with the other predictors'} (variance "
-        f"inflation up to {worst:,.0f}), which widens intervals up to {worst**0.5:.2g} times."
+        f"inflation up to {worst:,.0f}), which widens intervals up to {significant(worst**0.5)} times."
     )
-    if not _vague(fit, variables, inflation):
+    if not (vague := _vague(fit, variables, inflation)):
         return Finding("collinearity", "minor", f"{seen} The intervals shown already allow for it.", None, names)
-    result = (
-        "Their separate effects are poorly known, though predictions are unharmed. "
-        "Dropping one credits its effect to the rest."
+    result = "Their separate effects are poorly known, though the overlap does predictions no harm."
+    if not (dropped := _dispensable(fit, variables, vague)):
+        advice = "The fit needs them all, so keep them, and read their effects together rather than one by one."
+        return Finding("collinearity", "matters", f"{seen} {result}", advice, names)
+    columns = listed(list(chain(*dropped)))
+    result += f" Leaving out {columns} costs the fit little, and credits that effect to the rest."
+    return Finding(
+        "collinearity",
+        "matters",
+        f"{seen} {result}",
+        fit.design.formula.without(_terms_of(fit, variables, dropped)),
+        names,
     )
-    return Finding("collinearity", "matters", f"{seen} {result}", _thinned(fit, variables), names)
 
 
 def _wholly_aliased(fit: Fit) -> Finding | None:
@@ -82,12 +96,25 @@ def _vague(fit: Fit, variables: _Variables, inflation: dict[tuple[str, ...], flo
     ]
 
 
-def _thinned(fit: Fit, variables: _Variables) -> str:
-    remaining = dict(variables)
-    while len(remaining) > 1 and len(variables) - len(remaining) < 20:
-        found = np.array(list(_inflation(fit, remaining).values()))
-        if found.max() < _HIGH_INFLATION:
-            break
-        del remaining[list(remaining)[np.flatnonzero(found >= max(found.max() / 2, _HIGH_INFLATION))[-1]]]
-    dropped = {term[0] for columns in variables.keys() - remaining.keys() for term in variables[columns]}
-    return fit.design.formula.without([term for term in fit.design.formula.terms if dropped & {*term}])
+def _dispensable(fit: Fit, variables: _Variables, vague: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Those of the vague variables that can go, the least missed first, until the rest are distinct enough."""
+
+    def cost(dropped: list[tuple[str, ...]]) -> tuple[float, int]:
+        """A chi-square, and its degrees of freedom."""
+        hypotheses = dropping(fit.solution, fit.design.columns_of(_terms_of(fit, variables, dropped)))
+        return projection(tested(fit.solution, hypotheses)) / (fit.dispersion or math.nan), len(hypotheses)
+
+    dropped, inflation = list[tuple[str, ...]](), _inflation(fit, variables)
+    for columns in sorted(vague, key=lambda columns: cost([columns]))[:_MOST_DROPPED]:
+        if inflation[columns] >= _HIGH_INFLATION:
+            size, df = cost([*dropped, columns])
+            if size < _CHEAP * fit.nobs or joint_p(size, df, fit.covariance.df) > STRONG:
+                dropped.append(columns)
+                inflation = _inflation(fit, {key: terms for key, terms in variables.items() if key not in dropped})
+    return dropped
+
+
+def _terms_of(fit: Fit, variables: _Variables, chosen: list[tuple[str, ...]]) -> list[Term]:
+    """With the interactions that they are in."""
+    own = {term[0] for columns in chosen for term in variables[columns]}
+    return [term for term in fit.design.formula.terms if own & {*term}]

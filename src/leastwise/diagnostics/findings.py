@@ -24,10 +24,11 @@ class Finding:
     message: str
     fix: str | None = None
     variables: tuple[str, ...] = ()
+    flags: str = ""  # A fix by options, as the command line spells them.
 
     @property
     def remedy(self) -> str:
-        return provided(self.fix, f"Fix: {self.fix}")
+        return provided(self.fix, f"Fix: {self.fix}{provided(self.flags, f' (on the command line: {self.flags})')}")
 
     @property
     def advice(self) -> str:

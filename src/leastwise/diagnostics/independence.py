@@ -10,7 +10,7 @@ from leastwise.diagnostics.neighbours import Neighbours
 from leastwise.diagnostics.patterns import Pattern, Residuals
 from leastwise.models.fit import Fit
 from leastwise.models.sandwich import lags_of
-from leastwise.wording import provided
+from leastwise.wording import provided, significant
 
 _STREAKY = 0.2  # The correlation that matters. A negative one only makes intervals too wide, and may be twice that.
 
@@ -25,7 +25,8 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     if p >= SOME or abs(correlation) < 0.03:
         message = (
             f"In row order, neighbouring residuals{provided(fit.options.cluster, ' of different clusters')} are "
-            "unrelated. Dependence that the order does not show is not checked."
+            f"unrelated{provided(missed and missed.streak > 0.5, ', apart from the missed pattern')}. "
+            "Dependence that the order does not show is not checked."
         )
         return nothing_seen("independence", fit.df_resid, message)
     seen = f"In row order, neighbouring residuals are correlated (r = {correlation:.2f}, {p_text(p)})."
@@ -36,17 +37,18 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     factor = math.sqrt((1 + abs(correlation)) / (1 - abs(correlation)))
     result = (
         "If the order means something, such as time, "
-        f"standard errors may be up to {factor:.2g} times too {'small' if correlation > 0 else 'large'}."
+        f"standard errors may be too {'small' if correlation > 0 else 'large'}, "
+        f"by a factor of roughly {significant(factor)}."
     )
-    fix = f'cov="HAC", lags={lags}'
+    fix, flags = f'cov="HAC", lags={lags}', f"--cov HAC --lags {lags}"
     if fit.model == "bayes":
-        fix = 'The posterior assumes independent errors: compare with ols and cov="HAC".'
+        fix, flags = 'The posterior assumes independent errors: compare with ols and cov="HAC".', ""
     elif fit.options.cluster:
         result += " This runs across the clusters: use larger ones, or these errors in their place."
     else:
         result += " If the rows come in groups, name the group in cluster= instead."
     large = correlation >= _STREAKY or correlation <= -2 * _STREAKY
-    return Finding("independence", verdict_on(p, large, visible=True), f"{seen} {result}", fix)
+    return Finding("independence", verdict_on(p, large, visible=True), f"{seen} {result}", fix, flags=flags)
 
 
 def _sorted_by_outcome(sums: Neighbours, residuals: Residuals, nobs: int) -> bool:
@@ -61,5 +63,6 @@ def _sorted_by_outcome(sums: Neighbours, residuals: Residuals, nobs: int) -> boo
 def _correlation(sums: Neighbours, missed: Pattern | None, df: int) -> float:
     """Less what fitting itself brings about, and what a missed curve does in sorted rows."""
     raw = (sums.products + sums.hat * sums.squares / df) / sums.squares
-    share = missed.share if missed else 0
-    return min(max(raw - share, 0) / (1 - share + 1e-12), 0.99) if raw > 0 else max(raw, -0.99)
+    if missed and raw > 0:
+        raw = min(raw, max(raw - missed.share * missed.streak, 0) / (1 - missed.share + 1e-12))
+    return min(max(raw, -0.99), 0.99)

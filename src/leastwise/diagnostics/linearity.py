@@ -3,8 +3,8 @@
 from leastwise.diagnostics.findings import Finding, nothing_seen, p_text
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.remedies import settling_formula
-from leastwise.diagnostics.suspects import Suspect
-from leastwise.wording import provided
+from leastwise.diagnostics.suspects import LARGE, Suspect
+from leastwise.wording import provided, significant
 
 
 def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:
@@ -23,19 +23,20 @@ def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:
         "interaction": f"The effect of {first} differs with {last}",
     }[suspect.kind]
     if residuals.binary:
-        amount = f"it shifts the log odds by about {2 * pattern.size:.2g}"
+        amount = f"it shifts the log odds by about {significant(2 * pattern.size)}"
     elif pattern.share >= 0.01:
         amount = f"it makes up {pattern.share:.0%} of the unexplained variation"
     else:
         amount = "it is slight"
-    result = "It changes predictions little."
+    result = "It changes predictions little." if pattern.size < LARGE else "The evidence for it is not strong."
     if suspect.verdict == "matters":
         averaged = provided(
             suspect.kind in ("curve", "interaction"), f"The fitted effect of {first} is only an average. "
         )
         result = f"{averaged}Predictions are too high in some places and too low in others."
     advice = f"Plot the outcome against {first} and model the shape that you see, since no simple formula takes it in."
-    fix = settling_formula(residuals, suspect) or advice
+    fix, settles = settling_formula(residuals, suspect) or (advice, True)
+    result += provided(not settles, " Other patterns show once this one is taken in, so check again.")
     return Finding(
         "linearity", suspect.verdict, f"{seen} ({p_text(pattern.p)}): {amount}. {result}", fix, suspect.columns
     )

@@ -1,11 +1,16 @@
 """The finding on the shape of the errors."""
 
+import math
+
 import numpy as np
+from scipy import special
 
 from leastwise.diagnostics.findings import Finding, nothing_seen, p_text
 from leastwise.diagnostics.patterns import Residuals, standardised
 from leastwise.diagnostics.remedies import log_that_settles
 from leastwise.diagnostics.scatter import Shape, Spread, shape_of
+from leastwise.numerics.doubledouble import Array
+from leastwise.wording import significant
 
 
 def normality(residuals: Residuals, spread: Spread, nobs: int) -> Finding:
@@ -30,14 +35,24 @@ def normality(residuals: Residuals, spread: Spread, nobs: int) -> Finding:
 def _departure(shape: Shape) -> str:
     p, _, skew, kurtosis = shape
     if abs(skew) > 0.3 and skew * skew > kurtosis / 6:
-        return f"are skewed to the {'right' if skew > 0 else 'left'} (skewness {skew:.2g}, {p_text(p)})"
+        return f"are skewed to the {'right' if skew > 0 else 'left'} (skewness {significant(skew)}, {p_text(p)})"
     tails = "heavier" if kurtosis > 0 else "lighter"
-    return f"have {tails} tails than a normal (excess kurtosis {kurtosis:.2g}, {p_text(p)})"
+    return f"have {tails} tails than a normal (excess kurtosis {significant(kurtosis)}, {p_text(p)})"
 
 
 def _misses(residuals: Residuals) -> str:
+    """For the 95% interval, unless that happens to come out right and another does not."""
     z = standardised(residuals.values)
+
+    def outside(tail: float) -> Array:
+        return np.array([np.mean(z > -special.ndtri(tail)), np.mean(z < special.ndtri(tail))])
+
+    def fault(tail: float) -> float:
+        return float(np.abs(outside(tail) - tail).max() / math.sqrt(tail * (1 - tail)))
+
+    tail = 0.025 if fault(0.025) > 0.08 else max((0.025, 0.005, 0.1, 0.25), key=fault)
+    (above, below), level = outside(tail), f"{1 - 2 * tail:.0%}"
     return (
-        f"A 95% prediction interval has {np.mean(z > 1.96):.1%} of rows above it and {np.mean(z < -1.96):.1%} below, "
-        "where 2.5% is due."
+        f"{'An' if level == '80%' else 'A'} {level} prediction interval has {above:.1%} of rows above it and "
+        f"{below:.1%} below, where {100 * tail:g}% is due."
     )

@@ -17,7 +17,7 @@ from leastwise.models.fit import Fit
 from leastwise.models.fitting import Fitted, refit_without
 from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
-from leastwise.wording import listed, provided
+from leastwise.wording import listed, provided, significant
 
 _SURPRISE = 0.007  # The chance that a sound model has any row this surprising.
 _SHIFT, _SIGMA_RATIO = 0.75, 1.1  # What matters: a coefficient's move in standard errors, and the residual spread's.
@@ -54,12 +54,20 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
     move = _largest_move(fit, other, them)
     message = f"{_described(frame, extremes, positions)} {lie} far from the fit to the others. {move.text}"
     if fit.model != "logit":
-        before, after = (_rounded(model.measures["sigma"], 3) for model in (fit, other))
+        before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
-    fix = f"exclude={frame.source.row_names(other_frame.mask.excluded)}"
+    names = frame.source.row_names(other_frame.mask.excluded)
+    flags = provided(frame.source.table.paths, f"--exclude {','.join(map(str, names))}")
     return WildRows(
-        Finding("influence", "matters" if matters else "minor", f"{message}. {_CHOICE}", fix, move.columns),
+        Finding(
+            "influence",
+            "matters" if matters else "minor",
+            f"{message}. {_CHOICE}",
+            f"exclude={names}",
+            move.columns,
+            flags,
+        ),
         without=rest if matters else None,
         gross=move.size >= 2 * _SHIFT or fit.dispersion >= 2 * other.dispersion,
     )
@@ -124,7 +132,10 @@ def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))
 
     def shown(model: Fit, estimates: Estimates) -> str:
-        return f"{_rounded(estimates.known[worst], 4)} (se {_rounded(model.covariance.se(estimates[[worst]])[0], 2)})"
+        return (
+            f"{significant(estimates.known[worst], 4)} (se "
+            f"{significant(model.covariance.se(estimates[[worst]])[0], 2)})"
+        )
 
     name = design.names[shared[worst]]
     text = f"The coefficient of {name} is {shown(fit, before)} with {them} and {shown(other, after)} without"
@@ -181,7 +192,3 @@ def _described(frame: ModelFrame, extremes: Sample, positions: Array) -> str:
         remarks.append(", ".join(f"{name} = {extremes.rows.values(name)[row]:.6g}" for name in numbers[:3]))
     remark = "; ".join(filter(None, remarks))
     return f"{'Row' if len(names) == 1 else 'Rows'} {listed(names, 10)}{provided(remark, f' ({remark})')}"
-
-
-def _rounded(value: float, digits: int) -> str:
-    return f"{float(f'{value:.{digits}g}'):.10g}"

@@ -40,6 +40,7 @@ class Pattern:
     p: float
     size: float  # Its root mean square in residual standard deviations; for a logistic fit, in units of 2 log odds.
     share: float  # Of the residual variation.
+    streak: float  # Its own correlation between neighbouring rows.
     residuals: Array  # With the pattern taken out.
 
 
@@ -148,13 +149,14 @@ class Residuals:
         sizes, axes = np.linalg.eigh(scores @ scores.T)
         robust = float(np.sum(np.square(along @ axes) / (np.abs(sizes) + 1e-9 * variance)))
         # Errors that run in streaks make smooth patterns by chance.
-        streak = max(lag_one(rest), 0) * max(lag_one(along @ added), 0)
-        chance = (1 + streak) / (1 - min(streak, 0.95)) if rest @ rest > 1e-3 * explained else 1
+        streak = max(_lag_one(along @ added), 0)
+        both = streak * max(_lag_one(rest), 0)
+        chance = (1 + both) / (1 - min(both, 0.95)) if rest @ rest > 1e-3 * explained else 1
         p = joint_p(min(explained / variance, robust) / chance, count, df) if df > 0 else 1.0
         information = 4 * (self.roots @ self.roots) / variance if self.binary else self.size
         size = math.sqrt(max(explained / variance - count, 0) / information)
-        return Pattern(p, size, explained / (explained + float(rest @ rest)), rest)
+        return Pattern(p, size, explained / (explained + float(rest @ rest)), streak, rest)
 
 
-def lag_one(values: Array) -> float:
+def _lag_one(values: Array) -> float:
     return float(values[1:] @ values[:-1] / (values @ values or 1))

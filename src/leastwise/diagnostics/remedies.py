@@ -1,15 +1,16 @@
 """Find a formula that takes a missed pattern in, by refitting the sample."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from leastwise.diagnostics.findings import VERDICTS
+from leastwise.diagnostics.findings import VERDICTS, Verdict
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.scatter import shape_of, spread_of
 from leastwise.diagnostics.suspects import Suspect, worst_suspect
 from leastwise.formula import Formula, Variable, parse, written
 from leastwise.models.fit import Fit
 
-_MAX_REFITS = 14
+_MOST_ROUNDS = 4
 
 
 def logged_outcome(fit: Fit) -> Variable | None:
@@ -21,50 +22,74 @@ def logged_outcome(fit: Fit) -> Variable | None:
     return parse(f"log({written(outcome)}) ~ 1").outcome if 0 < 3 * low < high else None
 
 
-def settling_formula(residuals: Residuals, suspect: Suspect) -> str | None:
-    """The smallest formula whose refit gets a better verdict. If a remedy uncovers another fault, mend that too."""
-    fit, bar, refits = residuals.sample.fit, VERDICTS.index(suspect.verdict), 0
-    formula, aliased = fit.design.formula, (~fit.solution.kept).sum()
-    while refits < _MAX_REFITS:
-        settled, uncovered = list[tuple[int, int, str]](), list[tuple[Formula, Suspect]]()
-        for text in _remedies(fit, formula, suspect):
-            refits += 1
-            if not (other := residuals.refitted(text)) or (~other.sample.fit.solution.kept).sum() > aliased:
-                continue
-            if settled and other.sample.fit.solution.rank > min(settled)[0]:
+class _Trial(NamedTuple):
+    """A remedy, refitted."""
+
+    bic: float  # On the scale of the fit's own outcome.
+    formula: Formula
+    left: Suspect | None
+
+    def settles(self, verdict: Verdict) -> bool:
+        return self.left is None or VERDICTS.index(self.left.verdict) > VERDICTS.index(verdict)
+
+    def moves_on_from(self, suspect: Suspect) -> bool:
+        return self.left is None or self.left.columns != suspect.columns
+
+
+def settling_formula(residuals: Residuals, suspect: Suspect) -> tuple[str, bool] | None:
+    """A formula that takes the pattern in, and whether its refit gets a better verdict.
+
+    Where a remedy uncovers another fault, that is mended too, for a few rounds.
+    """
+    formula, first, bar = residuals.sample.fit.design.formula, None, suspect.verdict
+    for _ in range(_MOST_ROUNDS):
+        trials: list[_Trial] = []
+        for texts in _remedies(residuals.sample.fit, formula, suspect):
+            tried = filter(None, (_tried(residuals, text) for text in texts))
+            if trials := [trial for trial in tried if trial.settles(bar) or trial.moves_on_from(suspect)]:
                 break
-            left = worst_suspect(other)
-            if left is None or VERDICTS.index(left.verdict) > bar:
-                settled.append(
-                    (other.sample.fit.solution.rank, -VERDICTS.index(left.verdict if left else "fine"), text)
-                )
-            elif left.texts != suspect.texts:
-                uncovered.append((other.sample.fit.design.formula, left))
-        if settled or not uncovered:
-            return min(settled)[2] if settled else None
-        formula, suspect = uncovered[0]
-    return None
+        if not trials:
+            break
+        best = min(trials, key=lambda trial: (not trial.settles(bar), trial.bic))
+        if best.left is None or best.settles(bar):
+            return best.formula.text, True
+        formula, suspect, first = best.formula, best.left, first or best.formula.text
+    return (first, False) if first else None
 
 
-def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[str]:
-    """Formulas to try, the simplest first."""
-    text, powers = formula.rewritten(), list[str]()
+def _tried(residuals: Residuals, text: str) -> _Trial | None:
+    fit, other = residuals.sample.fit, residuals.refitted(text)
+    if other is None or (~other.sample.fit.solution.kept).sum() > (~fit.solution.kept).sum():
+        return None
+    formula, bic = other.sample.fit.design.formula, other.sample.fit.measures["bic"]
+    if formula.outcome != fit.design.formula.outcome:
+        bic += 2 * other.sample.rows.evaluated(formula.outcome.expression).sum()  # The log's Jacobian.
+    return _Trial(bic, formula, worst_suspect(other))
+
+
+def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[list[str]]:
+    """Sets of formulas to try in turn: first the simple ones, and then ever higher powers."""
+    text, simple, powers = formula.rewritten(), list[str](), list[str]()
     if suspect.kind == "intercept":
-        yield formula.rewritten(((), *formula.terms))
+        simple.append(formula.rewritten(((), *formula.terms)))
     elif suspect.kind != "curve":
-        yield f"{text} + {':'.join(suspect.texts)}"
+        simple.append(f"{text} + {':'.join(suspect.texts)}")
     else:
         (x,) = suspect.regressors
         powers = [f"I({x.text} ** {k})" for k in range(x.degree + 1, min(x.degree + 6, x.distinct))]
-        yield f"{text} + {powers[0]}"
+        simple.append(f"{text} + {powers[0]}")
         uses = [variable for variable in formula.variables if variable.columns == x.columns]
         if len(uses) == 1 and uses[0].kind == "auto" and fit.ranges[x.columns[0]][0] > 0:
             log = parse(f"{written(formula.outcome)} ~ log({x.text})").variables[0]
-            yield formula.rewritten(tuple(tuple(log if v == uses[0] else v for v in term) for term in formula.terms))
+            terms = tuple(
+                tuple(log if variable == uses[0] else variable for variable in term) for term in formula.terms
+            )
+            simple.append(formula.rewritten(terms))
     if formula.outcome == fit.design.formula.outcome and (logged := logged_outcome(fit)):
-        yield formula.rewritten(outcome=logged)
+        simple.append(formula.rewritten(outcome=logged))
+    yield simple
     for count in range(2, len(powers) + 1):
-        yield " + ".join([text, *powers[:count]])
+        yield [" + ".join([text, *powers[:count]])]
 
 
 def log_that_settles(residuals: Residuals) -> str | None:

@@ -22,7 +22,6 @@ class Spread:
     p: float
     along: Regressor | None
     ratio: float  # Of the widest to the narrowest.
-    se_ratio: float  # Of robust to classical standard errors, where they differ most.
     evened: Array  # Standardised residuals with any change in spread taken out.
 
 
@@ -41,11 +40,11 @@ def spread_of(residuals: Residuals, values: Array) -> Spread:
     low, high = np.quantile(smooth, [0.05, 0.95])
     lever = slope_levers(residuals.sample)[1][:, usable]
     lever = lever[lever.sum(axis=1) > 0]
+    # What that trend alone does to the standard errors. The rows' own sizes would add their noise.
     ratios = np.sqrt(lever @ np.square(smooth) / lever.sum(axis=1) / np.mean(np.square(smooth)))
-    se_ratio = float(max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1))
-    large = high / low >= _WIDE_RATIO or max(se_ratio, 1 / se_ratio) >= _SE_RATIO
+    large = high / low >= _WIDE_RATIO or np.maximum(ratios, 1 / ratios).max(initial=1) >= _SE_RATIO
     verdict = verdict_on(p, large, high / low > 1.05)
-    return Spread(verdict, p, along, float(high / low), se_ratio, scaled if verdict == "fine" else scaled / smooth)
+    return Spread(verdict, p, along, float(high / low), scaled if verdict == "fine" else scaled / smooth)
 
 
 def slope_levers(sample: Sample) -> tuple[list[str], Array]:

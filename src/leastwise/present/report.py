@@ -42,7 +42,7 @@ def report(subject: Subject, command: str) -> str:
         findings=subject.findings,
         warnings=[note.text for note in fit.notes if note.serious],
         notes=[note.text for note in fit.notes if not note.serious],
-        coefficients=summary.coefficient_rows(fit, subject.alpha),
+        coefficients=_coefficients(subject),
         measures=list(summary.fit_lines(fit, subject.naming)),
         pictures={kind: Markup(plot(kind, subject).svg()) for kind in kinds},
         adjustment=explanation.split and Markup(split_picture(subject, explanation.split).svg()),
@@ -51,6 +51,12 @@ def report(subject: Subject, command: str) -> str:
         methods=" ".join(_methods(subject)),
         command=command,
     )
+
+
+def _coefficients(subject: Subject) -> list[list[str]]:
+    """A page has no room for a logistic coefficient's interval beside its odds ratio's."""
+    rows = summary.coefficient_rows(subject.fit, subject.alpha)
+    return [row[:5] + row[6:] for row in rows] if subject.fit.model == "logit" else rows
 
 
 def _printable(value: Any) -> Any:

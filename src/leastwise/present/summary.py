@@ -92,15 +92,15 @@ def _cells(fit: Fit, at: int, alpha: float) -> list[str]:
             *estimate,
             interval,
         ]
-    if se > 0:
-        cells = [*estimate, figure(found["statistic"], 1), p_figure(found["p"]), interval]
-    else:
-        cells = [*estimate, "", "", provided(np.isnan(value), "aliased")]
+    if not se > 0:
+        blanks = [""] * (3 if fit.model == "logit" else 2)
+        return [*estimate, *blanks, provided(np.isnan(value), "aliased")]
+    cells = [*estimate, figure(found["statistic"], 1), p_figure(found["p"]), interval]
     if fit.model == "logit":
         ratio, low, high = (
             figure(odds, odds * min(10 * se, 1)) for odds in np.exp(np.minimum([value, lower, upper], 700))
         )
-        cells.append(provided(se > 0 and fit.design.names[at] != "Intercept", f"{ratio} ({low} to {high})"))
+        cells.append(provided(fit.design.names[at] != "Intercept", f"{ratio} ({low} to {high})"))
     return cells
 
 
