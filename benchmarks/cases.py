@@ -153,6 +153,7 @@ def factors(dtype, folder):
 
 
 @case("ols, 5% missing in each column, 5M rows", 5_000_000, shape="missing")
+@case("ols, a frame over a row-major array, 5M rows", 5_000_000, shape="row-major")
 @case("ols, integer and float32 columns, 5M rows", 5_000_000, shape="narrow")
 @case("ols, weights, 5M rows", 5_000_000, shape="weights")
 @case("ols, near-twin columns (the precise pass), 2M rows", 2_000_000, shape="twins")
@@ -161,7 +162,9 @@ def factors(dtype, folder):
 def shapes(rows, folder, shape):
     frame, random, ours, theirs = numbers(rows, 10), np.random.default_rng(2), {}, {}
     if shape == "missing":
-        frame, theirs = frame.mask(random.random(frame.shape) < 0.05), {"null_policy": "skip"}
+        frame, theirs = frame.apply(lambda x: x.mask(random.random(rows) < 0.05)), {"null_policy": "skip"}
+    elif shape == "row-major":
+        frame = pd.DataFrame(np.ascontiguousarray(frame), columns=frame.columns, copy=False)
     elif shape == "narrow":
         frame = frame.assign(
             **{x: (frame[x] * 100).astype("int32" if at % 2 else "float32") for at, x in enumerate(names(10))}

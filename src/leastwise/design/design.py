@@ -248,6 +248,9 @@ def _list_columns(
 def _lower_orders(monomial: Monomial, shifts: Sequence[float]) -> Iterator[tuple[Monomial, float]]:
     """What multiplying out the shifted atoms adds to the monomial itself."""
 
+    if not any(shifts[atom] for atom, _ in monomial):
+        return
+
     def binomial(atom: int, power: int) -> list[tuple[int, int, float]]:
         powers = range(0 if shifts[atom] else power, power + 1)
         return [(atom, k, comb(power, k) * (-shifts[atom]) ** (power - k)) for k in powers]

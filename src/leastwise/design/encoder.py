@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.expressions import STEP, UndefinedError, evaluate
-from leastwise.design.masking import Census, Mask
+from leastwise.design.masking import Census, Fault, Mask, tally_faults
 from leastwise.design.rows import Rows
 from leastwise.design.structure import Monomial
 from leastwise.errors import RowError
@@ -21,7 +20,6 @@ from leastwise.numerics.doubledouble import DD, Array, Real, power
 from leastwise.sources import Block, Column
 from leastwise.wording import quoted
 
-_REASONS = ("excluded", "missing", "weightless", "unseen")
 _LARGEST = 1e100  # Beyond this, sums of squares come near overflow.
 
 
@@ -33,24 +31,28 @@ class Encoder:
         structure = design.structure
         # Bare columns are copied straight into their features. Other columns go above them in the same buffer.
         self.bare = [str(structure.atoms[atom].value) for atom in structure.bare]
-        calculated = [
-            structure.atoms[atom] for monomial in structure.features[len(self.bare) :] for atom, _ in monomial
-        ]
-        if outcome is False:
-            calculated = [atom for atom in calculated if atom is not structure.atoms[-1]]
-        calculated += [factor.variable.expression for factor in design.factors if not factor.column]
-        needed = [*(name for atom in calculated for name in atom.columns), *filter(None, [mask.weights])]
-        self.extra = [name for name in dict.fromkeys(needed) if name not in self.bare]
+        self.extra = [name for name in dict.fromkeys(self._other_columns()) if name not in self.bare]
         self.names = self.extra + self.bare
         self.centres = design.centres[structure.bare, None]
-        moved = np.flatnonzero(self.centres).tolist()
-        self.off_centre = (
-            [slice(at, at + 1) for at in moved] if 4 * len(moved) < len(self.bare) else [slice(len(self.bare))]
-        )
+        moved = self.centres.nonzero()[0].tolist()
+        few = 4 * len(moved) < len(self.bare)  # Then one subtraction for each is faster than one for all.
+        self.off_centre = [slice(at, at + 1) for at in moved] if few else [slice(len(self.bare))]
         self.lookups: list[Array | None] = []
         for factor in design.factors:
             labels = levels[factor.column].levels if factor.column else factor.levels
             self.lookups.append(None if labels == factor.levels else np.append(factor.find(labels), -1))
+
+    def _other_columns(self) -> Iterator[str]:
+        """Those that calculated features, comparisons and the weights read."""
+        structure = self.design.structure
+        for at in range(len(self.bare), structure.one):
+            if at != structure.outcome or self.outcome is not False:
+                for atom, _ in structure.features[at]:
+                    yield from structure.atoms[atom].columns
+        for factor in self.design.factors:
+            yield from () if factor.column else factor.variable.columns
+        if self.mask.weights:
+            yield self.mask.weights
 
     def __call__(self, block: Block, precise: bool = False) -> Rows:
         return self.encode(block, precise)[0]
@@ -75,33 +77,25 @@ class Encoder:
 
     def select(self, block: Block) -> tuple[Rows, dict[str, Real], Census]:
         """The rows that count, with their features still to be computed, and their numeric columns."""
-        design, count, counts = self.design, len(self.names), Counter[tuple[str, str]]()
+        design, count, spotless = self.design, len(self.names), self.mask.spotless
         buffer = np.empty((len(self.extra) + len(design.structure.features), block.size))
         if count:
-            np.concatenate(
-                [self._numbers(block, name) for name in self.names], out=buffer[:count].reshape(-1), casting="unsafe"
-            )
-        low = np.ones(count) if self.mask.spotless else buffer[:count].min(axis=1)
-        codes = {at: self._codes(at, block.codes[f.column]) for at, f in enumerate(design.factors) if f.column}
-        dropped = None
-        for reason, names, rows in self._faults(block, buffer, low, codes):
-            counts.update({(reason, name): int(np.count_nonzero(own)) for name, own in zip(names, rows)})
-            dropped = reduce(np.bitwise_or, rows if dropped is None else [dropped, *rows])
-            counts[reason, ""] += int(np.count_nonzero(dropped)) - sum(counts[other, ""] for other in _REASONS)
-        kept = None if dropped is None else np.flatnonzero(~dropped)
+            sources = [self._numbers(block, name) for name in self.names]
+            np.concatenate(sources, out=buffer[:count].reshape(-1), casting="unsafe")
+        low = np.ones(count) if spotless else buffer[:count].min(axis=1)  # A gap shows here for free.
+        codes = [self._codes(at, block) for at in range(len(design.factors))]
+        kept, counts = tally_faults(self._faults(block, buffer, low, codes), block.size)
         if kept is not None:
             whole, buffer = buffer, np.empty((len(buffer), len(kept)))
             whole[:count].take(kept, axis=1, out=buffer[:count], mode="clip")
             low = buffer[:count].min(axis=1, initial=np.inf)
-            codes = {at: values[kept] for at, values in codes.items()}
-        high = low if self.mask.spotless else buffer[:count].max(axis=1, initial=-np.inf)
+            codes = [values[kept] for values in codes]
+        high = low if spotless else buffer[:count].max(axis=1, initial=-np.inf)
         columns = dict(zip(self.names, buffer))
         weights = columns[self.mask.weights].copy() if self.mask.weights else None
-        result = Rows(design, buffer[len(self.extra) :], [], weights, block, kept)
-        self._require_usable(result, columns, low, high)
-        result.codes = [codes.get(at, np.zeros(0, np.intp)) for at in range(len(design.factors))]
-        counts["kept", ""] = result.size
-        return result, columns, Census(counts, low, high)
+        rows = Rows(design, buffer[len(self.extra) :], codes, weights, block, kept)
+        self._require_usable(rows, columns, low.tolist(), high.tolist())
+        return rows, columns, Census(counts, low, high)
 
     def _numbers(self, block: Block, name: str) -> Array:
         if self.outcome is not True and name == self.design.structure.atoms[-1].value:
@@ -111,14 +105,14 @@ class Encoder:
                 return np.zeros(block.size)
         return block.numbers[name]
 
-    def _codes(self, factor: int, codes: Array) -> Array:
-        lookup = self.lookups[factor]
-        return codes.astype(np.intp) if lookup is None else lookup.take(codes)
+    def _codes(self, factor: int, block: Block) -> Array:
+        """A comparison's are worked out once the rows are known."""
+        column, lookup = self.design.factors[factor].column, self.lookups[factor]
+        if column is None:
+            return np.zeros(block.size, np.intp)
+        return block.codes[column].astype(np.intp) if lookup is None else lookup.take(block.codes[column])
 
-    def _faults(
-        self, block: Block, buffer: Array, low: Array, codes: dict[int, Array]
-    ) -> Iterator[tuple[str, Sequence[str], Array]]:
-        """Each reason to leave rows out, the columns at fault, and which rows for each."""
+    def _faults(self, block: Block, buffer: Array, low: Array, codes: list[Array]) -> Iterator[Fault]:
         if len(excluded := self.mask.excluded):
             first, last = excluded.searchsorted([block.start, block.start + block.step * block.size])
             if first < last:
@@ -127,7 +121,7 @@ class Encoder:
             return
         if np.isnan(low).any():
             yield "missing", self.names, np.isnan(buffer[: len(self.names)])
-        doubtful = {str(self.design.factors[at].column): values for at, values in codes.items() if values.min() < 0}
+        doubtful = {factor.name: values for factor, values in zip(self.design.factors, codes) if values.min() < 0}
         for name in dict.fromkeys([*doubtful, *self.mask.labels]):
             if block.codes[name].min() < 0:
                 yield "missing", [name], block.codes[name][None] < 0
@@ -137,22 +131,18 @@ class Encoder:
             if (unseen := (values < 0) & (block.codes[name] >= 0)).any():
                 yield "unseen", [name], unseen[None]
 
-    def _require_usable(self, rows: Rows, columns: dict[str, Array], low: Array, high: Array) -> None:
-        for at in np.flatnonzero((low < -_LARGEST) | (high > _LARGEST)).tolist():
-            row = int(np.abs(values := columns[self.names[at]]).argmax())
-            cause = (
-                f"Column {quoted(self.names[at])} holds {'an infinite value' if np.isinf(values[row]) else values[row]}"
-            )
-            advice = (
-                "Correct it, or make it missing."
-                if np.isinf(values[row])
-                else f"Rescale the column to below {_LARGEST}."
-            )
-            raise RowError(int(rows.positions[row]), f"{cause} at @row. {advice}")
-        if rows.weights is not None and low[self.names.index(str(self.mask.weights))] < 0:
-            row = int((rows.weights < 0).argmax())
-            cause = f"The weights in {quoted(self.mask.weights)} include the negative value {rows.weights[row]:g}"
-            raise RowError(int(rows.positions[row]), f"{cause} at @row. Weights must be zero or more.")
+    def _require_usable(self, rows: Rows, columns: dict[str, Array], low: list[float], high: list[float]) -> None:
+        for name, least, most in zip(self.names, low, high):
+            if least < -_LARGEST or most > _LARGEST:
+                value = columns[name][row := int(np.abs(columns[name]).argmax())]
+                fault = f"{value} at @row. Rescale the column to below {_LARGEST}."
+                if np.isinf(value):
+                    fault = "an infinite value at @row. Correct it, or make it missing."
+                raise RowError(int(rows.positions[row]), f"Column {quoted(name)} holds {fault}")
+            if least < 0 and name == self.mask.weights:
+                value = columns[name][row := int((columns[name] < 0).argmax())]
+                cause = f"The weights in {quoted(name)} include the negative value {value:g}"
+                raise RowError(int(rows.positions[row]), f"{cause} at @row. Weights must be zero or more.")
 
     def _product(self, monomial: Monomial, columns: Mapping[str, Real], atoms: dict[int, Real]) -> Real:
         design = self.design

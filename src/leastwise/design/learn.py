@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ class Learned:
     gram: Gram
     census: Census
     log_weights: float
+    ranges: dict[str, tuple[float, float]]
     notes: list[Note]
 
     @property
@@ -41,10 +41,6 @@ class Learned:
         """The frame for passes after the fit, by when the data's owner may have changed it."""
         count = len(self.frame.design.structure.features)
         return replace(self.frame, products=self.gram.raw[:count, :count])
-
-    @cached_property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        return dict(zip(self.frame.encoder.names, zip(self.census.low.tolist(), self.census.high.tolist())))
 
 
 def learn(
@@ -67,13 +63,13 @@ def learn(
     trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census)
     if trimmed is not frame:
         frame, moments = trimmed, _summarise(trimmed)[0]
-    frame = replace(frame, mask=replace(mask, spotless=census["kept"] + census["excluded"] == source.size))
+    ranges = dict(zip(frame.encoder.names, zip(census.low.tolist(), census.high.tolist())))
+    if tiny := [name for name, (low, high) in ranges.items() if 0 < max(-low, high) < 1e-100]:
+        raise LeastwiseError(f"The values of {quoted(tiny[0])} are too small to square. Rescale them to above 1e-100.")
+    if census["kept"] + census["excluded"] == source.size:
+        frame = replace(frame, mask=replace(mask, spotless=True))
     notes = [*source.scan.notes, *census.notes(), *_notes(frame.design)]
-    learned = Learned(frame, moments.gram(frame.design), census, log_weights, notes)
-    for name, (low, high) in learned.ranges.items():
-        if 0 < max(-low, high) < 1e-100:
-            raise LeastwiseError(f"The values of {quoted(name)} are too small to square. Rescale them to above 1e-100.")
-    return learned
+    return Learned(frame, moments.gram(frame.design), census, log_weights, ranges, notes)
 
 
 def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from leastwise.errors import LeastwiseError, Note
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import counted, listed
+
+Fault: TypeAlias = tuple[
+    str, Sequence[str], Array
+]  # A reason to leave rows out, some columns, and which rows for each.
 
 
 @dataclass(frozen=True)
@@ -54,3 +59,17 @@ class Census:
     def require_rows(self) -> None:
         if not self["kept"]:
             raise LeastwiseError(f"No rows are left to fit. {' '.join(map(str, self.notes()))} Check those columns.")
+
+
+def tally_faults(faults: Iterable[Fault], size: int) -> tuple[Array | None, Counter[tuple[str, str]]]:
+    """The rows that remain (None for all), and the counts of a `Census`. A row is dropped for its first fault."""
+    counts: Counter[tuple[str, str]] = Counter()
+    dropped, total = None, 0
+    for reason, names, rows in faults:
+        for name, own in zip(names, rows):
+            counts[reason, name] += int(np.count_nonzero(own))
+        dropped = rows.any(axis=0) if dropped is None else dropped | rows.any(axis=0)
+        before, total = total, int(np.count_nonzero(dropped))
+        counts[reason, ""] += total - before
+    counts["kept", ""] = size - total
+    return None if dropped is None else np.flatnonzero(~dropped), counts

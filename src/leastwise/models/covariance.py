@@ -41,9 +41,6 @@ class Covariance:
     def robust(self) -> bool:
         return self.name not in ("classical", "posterior")
 
-    def _weighted(self, loading: Array) -> Array:
-        return loading * self.directions if isinstance(self.directions, float) else loading @ self.directions
-
     def sees(self, estimates: Estimates) -> Array:
         """Whether each estimate has a variance."""
         seen = estimates.estimable
@@ -54,11 +51,14 @@ class Covariance:
 
     def variance(self, estimates: Estimates) -> Array:
         loading, levels = estimates.loading, estimates.levels
-        total: Array = np.einsum("ij,ij->i", self._weighted(loading), loading)
+        if isinstance(self.directions, float):
+            total: Array = np.vecdot(loading, loading) * self.directions
+        else:
+            total = np.vecdot(loading @ self.directions, loading)
         if self.levels is not None:
             total += ((levels @ self.levels[0]) * (levels @ self.levels[1])).sum(axis=1)
         if self.cross is not None:
-            total += 2 * np.einsum("ij,ij->i", levels @ self.cross, loading)
+            total += 2 * np.vecdot(levels @ self.cross, loading)
         return np.where(self.sees(estimates), np.maximum(total, 0), np.nan)
 
     def se(self, estimates: Estimates) -> Array:
@@ -71,7 +71,7 @@ class Covariance:
                 "Use bse, or name the coefficients that you need: cov_params([...])."
             )
         loading, levels = estimates.loading, estimates.levels
-        total = self._weighted(loading) @ loading.T
+        total = np.dot(loading, self.directions) @ loading.T
         if self.levels is not None:
             total += ((levels @ self.levels[0]) @ (levels @ self.levels[1]).T).toarray()
         if self.cross is not None:

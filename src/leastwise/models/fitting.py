@@ -23,6 +23,8 @@ from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Need, Source, Table
 from leastwise.sources.parallel import one_blas_thread
 
+_SMALL_SOLVE = 300  # Columns, not counting the largest factor's.
+
 Fitted: TypeAlias = tuple[Fit, ModelFrame]
 
 
@@ -55,7 +57,8 @@ def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
 
 def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> Fitted:
     # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
-    with one_blas_thread() if len(source.pieces) > 1 and len(formula.terms) < 500 else nullcontext():
+    columns = len(formula.terms) + sum(sorted(len(column.levels) for column in source.levels.values())[:-1])
+    with one_blas_thread() if len(source.pieces) > 1 and columns < _SMALL_SOLVE else nullcontext():
         return _fit(model, formula, source, mask, options)
 
 

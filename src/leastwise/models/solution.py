@@ -43,9 +43,9 @@ class Solution:
     by_level: Array | None = None
     level_variance: Array | None = None  # One over each level's weight; zero for the reference and for no weight.
 
-    @property
+    @cached_property
     def rank(self) -> int:
-        return int(self.kept.sum())
+        return int(np.count_nonzero(self.kept))
 
     @property
     def total_rank(self) -> int:

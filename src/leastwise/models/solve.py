@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from leastwise.design.structure import lowered
 from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import Array, Real, rounded, side_by_side, zeros
 from leastwise.numerics.elimination import Elimination, eliminate_fast, eliminate_precise
+from leastwise.numerics.sums import cross_product
 from leastwise.sources.columns import FLOAT_ROUNDING
 
 SUM_ROUNDING = 2e-15  # A generous figure for the relative error in a sum of products.
@@ -30,18 +32,22 @@ class Solved:
     def coefficient_errors(self, rows: int) -> Array:
         """An estimate of the rounding error in each of the user's coefficients, for a solution in floats."""
         solution, size = self.solution, len(self.solution.kept)
-        weights = np.append(solution.point.dense, [0, 1])
         # Rounding is partly in proportion to each sum, and partly random, which averages out over many rows.
-        systematic = np.square(self.matrix[:size] * weights).sum(axis=1)
-        random = np.square(self.norms[:size]) * self.cancelled * min(1, 1000 / rows)
+        systematic = np.square(self.matrix[:size]) @ np.square(self._residual_weights)
+        random = np.square(self.norms[:size]) * (self.cancelled * min(1, 1000 / rows))
         response = solution.uncentred[:size, solution.directions] @ solution.root.T
-        uncentring = np.abs(solution.design.uncentring) @ np.abs(weights[:size])
+        uncentring = np.abs(solution.design.uncentring) @ np.abs(self._residual_weights[:size])
         return np.asarray(SUM_ROUNDING * (np.sqrt(np.square(response) @ (systematic + random)) + uncentring / 8))
 
-    @property
+    @cached_property
+    def _residual_weights(self) -> Array:
+        """Of the columns of `matrix`, up to their signs."""
+        return np.concatenate([self.solution.point.dense, [0.0, 1.0]])
+
+    @cached_property
     def cancelled(self) -> float:
         """The size of the sums of squares that cancel to leave `rss`."""
-        return float(np.square(self.norms * np.append(self.solution.point.dense, [0, 1])).sum())
+        return float(np.square(self.norms) @ np.square(self._residual_weights))
 
 
 def solve(gram: Gram, design: Design) -> Solved | None:
@@ -106,13 +112,13 @@ def _within_levels(gram: Gram, design: Design) -> tuple[Real, Real | None, Array
     if gram.by_level is None:
         return gram.raw, None, None
     one, reference = design.structure.one, design.eliminated_factor.reference
-    totals = gram.by_level[:, one, None]
-    means = gram.by_level / (totals + 1.0 * (rounded(totals) == 0))
-    within = gram.raw - gram.by_level.T @ means
+    totals = gram.by_level[:, one]
+    divisors = totals + 1.0 * (rounded(totals) == 0)
+    means, within = gram.by_level / divisors[:, None], gram.raw - cross_product(gram.by_level.T, 1.0 / divisors)
     # Nothing is left of the constant within levels. Saying so exactly keeps the intercept accurate.
     within[one] = within[:, one] = zeros((design.raw_size,), within)
     within = within + gram.by_level[reference, :, None] * means[reference]
-    weights = rounded(totals)[:, 0].copy()
+    weights = rounded(totals).copy()
     means[reference] = weights[reference] = 0.0
     return within, means, weights
 
@@ -121,19 +127,18 @@ def _raw_noise(design: Design, squares: Array) -> Array:
     """The norm of the rounding error that each raw column inherits from the stored data."""
     structure, count = design.structure, len(design.structure.features)
     typical = np.sqrt(squares[:count] / squares[structure.one]).tolist()
-    relative, absolute, hidden = np.full(count, FLOAT_ROUNDING), np.zeros(count), design.roundings.tolist()
+    relative, absolute, hidden = [FLOAT_ROUNDING] * count, [0.0] * count, design.roundings.tolist()
     for at, monomial in enumerate(structure.features):
         for atom, power in monomial:
             if column := design.numbers.get(str(structure.atoms[atom].value)):
                 relative[at] = max(relative[at], power * column.rounding)
-            rest = lowered(monomial, atom)
-            size = typical[structure.feature_at[rest]] if rest in structure.feature_at else 0.0
-            absolute[at] += power * hidden[atom] * size
-    noise = np.sqrt(squares)
+            if (rest := structure.feature_at.get(lowered(monomial, atom))) is not None:
+                absolute[at] += power * hidden[atom] * typical[rest]
+    noise, rates = np.sqrt(squares), np.array([relative, absolute])[:, :, None]
     for group, span in design.groups.items():
         used = structure.groups[group]
-        norms = noise[span].reshape(len(used), -1)
-        norms[:] = relative[used, None] * norms + absolute[used, None] * norms[used.index(structure.one)]
+        norms, (of_values, of_rows) = noise[span].reshape(len(used), -1), rates[:, used]
+        norms[:] = of_values * norms + of_rows * norms[used.index(structure.one)]
     return noise
 
 
@@ -142,7 +147,7 @@ def _eliminate(matrix: Real, design: Design, noise: Array, precise: bool) -> Eli
     size = len(design.columns)
 
     def in_order(columns: Array) -> Elimination | None:
-        order = np.append(columns, [size, size + 1])
+        order = np.concatenate([columns, [size, size + 1]])
         ordered = matrix[order[:, None], order]
         found = eliminate_precise(ordered, size, noise[order]) if precise else eliminate_fast(ordered, size)
         back = order.argsort()

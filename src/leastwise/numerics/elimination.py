@@ -23,7 +23,7 @@ class Elimination:
 def eliminate_fast(matrix: Array, pivots: int) -> Elimination | None:
     """In floats. Leaves out only columns of zeros, and gives None if others look dependent."""
     kept = matrix.diagonal()[:pivots] > 0
-    used, others = np.flatnonzero(kept), np.append(np.flatnonzero(~kept), np.arange(pivots, len(matrix)))
+    used, others = kept.nonzero()[0], np.concatenate([(~kept).nonzero()[0], np.arange(pivots, len(matrix))])
     scale = matrix.diagonal()[used, None] ** -0.5
     try:
         inverse = _invert_lower(np.linalg.cholesky(matrix[used[:, None], used] * scale * scale.T))

@@ -166,10 +166,10 @@ class DelimitedTable(Table):
 
 def _find_delimiter(data: bytes, known: Sequence[str]) -> str:
     """Judged from the lines that start where the formula's columns are named, so that titles do not count."""
-    lines = data[: 1 << 20].decode(errors="replace").splitlines()[: HEAD_ROWS + 20]
+    lines = [line.decode(errors="replace") for line in re.split(rb"\r\n?|\n", data[: 1 << 20], maxsplit=HEAD_ROWS + 20)]
     wanted = [loosely(name) for name in known[:5]]
-    named = [at for at, line in enumerate(lines[:HEAD_ROWS]) if wanted and all(n in loosely(line) for n in wanted)]
-    start = next((at for at in named if not lines[at].startswith("#")), 0)
+    named = (at for at, line in enumerate(map(loosely, lines[:HEAD_ROWS])) if all(name in line for name in wanted))
+    start = next((at for at in named if wanted and not lines[at].startswith("#")), 0)
     if wanted and [loosely(line) for line in lines[start : start + 1]] == wanted and lines[1:2] != [""]:
         return "\t"  # One column, so a comma in it is a decimal mark.
     sample = "\n".join(line[:1000] for line in lines[start : start + 10]).replace("\0", "")

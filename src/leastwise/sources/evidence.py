@@ -56,14 +56,13 @@ class Evidence:
         seen = dict(self.seen)
         for look, (cells, row, text) in later.seen.items():
             first = seen.get(look, Sighting(0, row + offset, text))
-            seen[look] = first._replace(cells=first.cells + cells)
+            seen[look] = Sighting(first.cells + cells, first.row, first.text)
         if self.texts is None or later.texts is None or self.texts.equals(later.texts):
             texts = later.texts if self.texts is None else self.texts
         else:
             texts = pc.unique(pa.concat_arrays([self.texts, later.texts]))
-        return Evidence(
-            seen, texts, self.declared or later.declared, max(self.rounding, later.rounding), self.total + later.total
-        )
+        rounding = max(self.rounding, later.rounding)
+        return Evidence(seen, texts, self.declared or later.declared, rounding, self.total + later.total)
 
     def cells(self, look: str) -> int:
         return self.seen[look].cells if look in self.seen else 0

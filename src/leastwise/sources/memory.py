@@ -33,17 +33,15 @@ class _MemoryTable(Table):
         """A NumPy or Arrow array."""
 
     def place(self, position: int) -> str:
-        return (
-            numbered_row(position) if self.index is None else f"row {self.index[position : position + 1].tolist()[0]!r}"
-        )
+        if self.index is None:
+            return numbered_row(position)
+        return f"row {self.index[position : position + 1].tolist()[0]!r}"
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         columns = {need: self.column(self.header.find(need.name), need) for need in needs}
         cells = self.size * max(len(needs), 4)
         if self.borrowed and cells <= _WORTH_A_COPY:  # A larger table is not copied, and later passes check it instead.
-            columns = {
-                need: array.copy() if isinstance(array, np.ndarray) else array for need, array in columns.items()
-            }
+            columns |= {need: array.copy() for need, array in columns.items() if isinstance(array, np.ndarray)}
 
         def read(bounds: tuple[int, int]) -> tuple[Any, Survey]:
             rows = slice(*bounds)
@@ -51,11 +49,12 @@ class _MemoryTable(Table):
             batch = Batch(rows.stop - rows.start, arrays)
             return [batch], batch.survey(self.options.missing)
 
+        # As many pieces for each thread, of a size that is worth one.
         threads = cores() if cells > _WORTH_A_THREAD else 1
         count = max(min(threads * -(-self.size // (threads * PIECE_ROWS)), cells // _WORTH_A_THREAD), 1)
         bounds = list(pairwise(self.size * part // count for part in range(count + 1)))
         laborious = any(need.role == "labels" or not isinstance(columns[need], np.ndarray) for need in needs)
-        pieces, surveys = zip(*(in_parallel if laborious else map)(read, bounds))
+        pieces, surveys = zip(*(in_parallel if laborious and count > 1 else map)(read, bounds))
         return Scan(list(pieces), merge_all(surveys), self.place)
 
 
@@ -89,11 +88,9 @@ class PolarsTable(_MemoryTable):
 
     def column(self, position: int, need: Need) -> Any:
         series = self.frame.to_series(position)
-        return (
-            from_objects(series.to_list(), need)
-            if str(series.dtype) in ("Object", "Int128", "UInt128")
-            else pa.chunked_array(series)
-        )
+        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+            return from_objects(series.to_list(), need)
+        return pa.chunked_array(series)
 
 
 class DictTable(_MemoryTable):

@@ -6,18 +6,23 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _PATIENCE = 1.0  # Seconds before a progress bar appears.
+
+# Once glibc has seen a large array freed, it keeps that much for reuse. Until then it hands each block's working
+# memory back to the system, and faulting it in again doubles the time of a pass. This array is never touched.
+np.empty(31 << 20, np.uint8)
 
 
 class Runner(Protocol):
@@ -27,6 +32,8 @@ class Runner(Protocol):
 
 
 def run_here(work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any:
+    if len(pieces) == 1:
+        return work(*pieces[0])
     return merge_all(in_parallel(lambda numbered: work(*numbered), pieces))
 
 
@@ -61,7 +68,8 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
         yield from map(work, first)
         return
     threads, pending = cores(), deque[Future[U]]()
-    with one_blas_thread(), _progress(total) as advance, ThreadPoolExecutor(threads) as pool:
+    pool = _pool(threads, os.getpid())
+    with one_blas_thread(), _progress(total) as advance:
         try:
             for item in chain((first.pop(0) for _ in range(2)), remaining):
                 pending.append(pool.submit(work, item))
@@ -71,7 +79,13 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in pending if not future.cancel()])
+
+
+@lru_cache(maxsize=1)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept between passes, since a new thread must fault all its memory in. A forked process needs its own."""
+    return ThreadPoolExecutor(threads, "leastwise")
 
 
 class _Blas:
