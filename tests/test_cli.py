@@ -71,33 +71,15 @@ def test_a_plain_fit_does_not_import_pandas():
 @pytest.mark.parametrize(
     "options",
     [
-        [
-            "sex ~ body_mass_g",
-            "--model",
-            "logit",
-            "--event",
-            "male",
-            "--firth",
-            "--cluster",
-            "island",
-            "--exclude",
-            "1,2",
-        ],
-        [
-            MASS,
-            "--model",
-            "bayes",
-            "--prior",
-            "flipper_length_mm=-4,20",
-            "--unit",
-            "body_mass_g=it's $g",
-            "--missing",
-            "NA",
-        ],
+        "'sex ~ body_mass_g' --model logit --event male --firth --cluster island --exclude 1,2",
+        f"""'{MASS}' --model bayes --prior flipper_length_mm=-4,20 --unit "body_mass_g=it's $g" --missing NA""",
+        f"'{MASS} + sex' --missing-in sex= --cov HAC --lags 3",
     ],
 )
 def test_the_reports_command_reproduces_the_fit(options, tmp_path):
-    first = run("fit", PENGUINS, *options, "--json", "--report", tmp_path / "r.html", "--plot", tmp_path / "p.png")
+    first = run(
+        "fit", PENGUINS, *shlex.split(options), "--json", "--report", tmp_path / "r.html", "--plot", tmp_path / "p.png"
+    )
     command = html.unescape(re.search("<pre>(.*)</pre>", (tmp_path / "r.html").read_text("utf-8"))[1])
     assert run(*shlex.split(command)[1:], "--json", cwd=ROOT / "examples").stdout == first.stdout
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")

@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or a message with the cause and the place."""
 
+import bz2
 import csv
 import datetime
 import gzip
@@ -57,6 +58,11 @@ def with_cell(column, value, line=60):
     return text(*lines[: line - 1], ",".join(cells), *lines[line:])
 
 
+def as_r_writes(delimiter):
+    named = TABLE.rename(index=lambda row: str(row + 1))
+    return named.to_csv(sep=delimiter, quoting=csv.QUOTE_NONNUMERIC, index_label=False)
+
+
 SAME = {
     "windows": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), ""),
     "old mac": (CLEAN.replace("\n", "\r"), ""),
@@ -90,6 +96,9 @@ SAME = {
     "totals": (text(HEADER, *LINES, f"Total,{TOTALS},"), "totals"),
     "totals and a footnote": (text(HEADER, *LINES, "", f",{TOTALS},", "", "Draft"), "totals"),
     "trailing delimiters": (text(HEADER, *(f"{line}," for line in LINES)), ""),
+    "bzip2 at its fastest": (bz2.compress(CLEAN.encode(), 1), ""),
+    "R's write.table": (as_r_writes(" "), "spaces"),
+    "R's write.table with tabs": (as_r_writes("\t"), ""),
     "dirt elsewhere": (with_cell("island", "#REF! \x01"), ""),
     "padded level": (with_cell("species", "Gentoo\u00a0"), ""),
 }
@@ -116,6 +125,7 @@ REFUSED = {
     "mixed percent": (with_cell("bill_length_mm", "45%"), ["percent", "line 60"]),
     "case": (with_cell("species", "gentoo"), ["lower(species)", "C(species)"]),
     "long row": (with_cell("island", "a,b"), ["line 60", "5 cells"]),
+    "a cell too many in every row": (TABLE.to_csv(index_label=False), ["line 2", "5 cells", "name of its own"]),
     "short row": (text(HEADER, *LINES[:58], "Gentoo,1,2", *LINES[58:]), ["line 60", "3 cells"]),
     "cut off": (CLEAN[:-13], [f"line {len(LINES) + 1}", "cut off"]),
     "cut off in the first cell": (CLEAN + "Chinst", ["cut off"]),
@@ -383,3 +393,45 @@ def test_a_decimal_mark_is_not_borrowed_from_another_file_or_from_true_numbers(s
     refused(lambda: lw.ols("y ~ x", files), "decimal=")
     refused(lambda: lw.ols("y ~ 1", {"y": [1.125, 2.5, "2,500"]}), "decimal=")
     close(lw.ols("y ~ 1", {"y": [1.125, -2.5e-7, "2,5", "NA"]}).params, [(3.625 - 2.5e-7) / 3], 13)
+
+
+def test_gaps_can_be_stated_for_one_column(saved):
+    path = saved(text("y,x,alley", "1,1,NA", "2,NA,paved", "4,3,NA", "3,5,paved", "7,6,NA", "5,2,paved"))
+    assert "missing={'alley': []}" in notes(lw.ols("y ~ x + alley", path))
+    fit = lw.ols("y ~ x + alley", lw.read(path, missing={"alley": []}))
+    assert fit.nobs == 5 and "alley[T.paved]" in fit.params
+    assert fit.predict(path).notna().sum() == 5 and len(fit.effects(at={"alley": "NA"})) == 2
+    refused(lambda: lw.ols("y ~ x", lw.read(path, missing={"x": []})), "'NA'", "line 3")
+    refused(lambda: lw.ols("y ~ x", lw.read(path, missing={"aley": []})), "Did you mean 'alley'")
+
+
+def test_new_rows_take_the_fits_words_for_a_gap(saved):
+    path = saved(with_cell("bill_length_mm", "n.d."))
+    predicted = lw.ols(FORMULA, lw.read(path, missing=["n.d."])).predict(path)
+    assert np.flatnonzero(predicted.isna()).tolist() == [58]
+
+
+def test_new_rows_in_another_unit_are_noticed(saved):
+    fit = lw.ols(FORMULA, saved(spelled("bill_length_mm", "${}".format)))
+    close(fit.predict({"bill_length_mm": ["$40", "41"], "species": "Adelie"}).diff()[1], WANT.params["bill_length_mm"])
+    refused(lambda: fit.predict({"bill_length_mm": "€40", "species": "Adelie"}), "'€'", "'$'", "Convert")
+    for words in ("USD", "dollars"):
+        path = saved(spelled("bill_length_mm", "${}".format))
+        close(lw.ols(FORMULA, path, units={"bill_length_mm": words}).predict(path), WANT.fittedvalues)
+    fit = lw.ols(FORMULA, saved(text(HEADER, ",mm,g,", *LINES)))
+    with pytest.warns(lw.LeastwiseWarning, match="'cm' here, and was in 'mm'"):
+        fit.predict(saved(text(HEADER, ",cm,g,", *LINES), "new.csv"))
+
+
+@pytest.mark.parametrize("zone", ["EST", "CEST", "Europe/Oslo"])
+def test_times_with_a_zones_name_are_no_factor(zone):
+    data = {"y": [1, 2, 4, 3, 6, 5], "t": [f"2024-03-0{day} 09:30:00 {zone}" for day in (1, 2, 3)] * 2}
+    refused(lambda: lw.ols("y ~ t", data), "zone", "offsets")
+    assert len(lw.ols("y ~ C(t)", data).params) == 3
+
+
+def test_a_merged_cell_speaks_for_each_of_its_rows(tmp_path):
+    TABLE.sort_values("species").set_index(["species", "island"]).to_excel(tmp_path / "merged.xlsx", merge_cells=True)
+    fit = lw.ols(FORMULA, tmp_path / "merged.xlsx")
+    assert fit.nobs == len(TABLE)
+    close(fit.params, WANT.params, 11)

@@ -1,6 +1,6 @@
 """`read`: data with its options stated outright."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from leastwise.errors import LeastwiseError, require_choice
@@ -17,14 +17,15 @@ def read(
     dayfirst: bool | None = None,
     header: int | Sequence[str] | None = None,
     totals: bool | None = None,
-    missing: Iterable[object] | None = None,
+    missing: Iterable[object] | Mapping[str, Iterable[object]] | None = None,
     scheduler: str | None = None,
 ) -> DataFile:
     """A file as `data`, with what is otherwise settled from its contents stated outright.
 
     `sheet` is a name, or a position from 0. `header` is the header's line, from 1, or the names for a file
     that has none. `totals` says whether the last row holds totals. `missing` replaces the words that stand
-    for a missing value. `scheduler` is the address of a Dask cluster whose workers read the file.
+    for a missing value: everywhere, or as a dict for some columns alone. `scheduler` is the address of a Dask
+    cluster whose workers read the file.
     """
     require_choice("decimal", decimal, (None, ".", ","))
     require_choice("dayfirst", dayfirst, (None, True, False))
@@ -38,7 +39,8 @@ def read(
         dayfirst=dayfirst,
         header=_header(header),
         totals=totals,
-        missing=None if missing is None else _words(missing),
+        missing=None if missing is None or isinstance(missing, Mapping) else _words(missing),
+        missing_in={name: _words(words) for name, words in missing.items()} if isinstance(missing, Mapping) else {},
         scheduler=scheduler,
     )
     return DataFile(path, options)

@@ -24,7 +24,8 @@ def command_for(fit: Fit, frame: ModelFrame, data: Any, naming: Naming) -> str:
     options |= {name: texts for name, texts in vars(naming).items() if texts}
     reading = {}
     if isinstance(data, DataFile):
-        stated = vars(data.options) | {"scheduler": None, "keep_rows": None}
+        stated = vars(data.options) | dict.fromkeys(("scheduler", "keep_rows", "missing_in"))
+        stated["missing"] = data.options.missing_in or data.options.missing
         data, reading = data.data, {name: value for name, value in stated.items() if value is not None}
     if isinstance(data, str | os.PathLike) and not isinstance(reading.get("header"), tuple):
         return _shell_command(fit, os.path.basename(os.path.normpath(data)), options | reading)
@@ -41,6 +42,8 @@ def _shell_command(fit: Fit, file: str, options: dict[str, Any]) -> str:
 def _flags(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{name}" if value else "--monthfirst" if name == "dayfirst" else f"--no-{name}"]
+    if name == "missing" and isinstance(value, Mapping):
+        return _flags("missing-in", [f"{column}={word}" for column, words in value.items() for word in words or [""]])
     if name == "priors":
         value = {key: f"{mean},{sd}" for key, (mean, sd) in value.items()}
     if isinstance(value, Mapping):

@@ -201,7 +201,9 @@ class Result:
 
     def _predicted(self, new: Any, scale: str, alpha: float | None) -> tuple[Columns, Any]:
         """The columns and their index."""
-        frame = frame_to_predict(self._fit, open_new_rows(new), intervals=alpha is not None)
+        frame = frame_to_predict(
+            self._fit, self._naming.units, open_new_rows(new, self._fit.design.formats), intervals=alpha is not None
+        )
         predictor = Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
         results = list(frame.source.each(predictor, predictor.width))
         trouble = sum((trouble for _, trouble in results), Trouble())

@@ -22,8 +22,7 @@ from leastwise.present.output import format_of, refuse_overwriting, replacing
 from leastwise.present.records import as_records, fit_record
 from leastwise.present.relations import relations
 from leastwise.present.text import aligned, figure, p_figure, wrapped
-from leastwise.sources import DataFile, open_new_rows, open_table
-from leastwise.sources.table import Header
+from leastwise.sources import DataFile, Header, open_new_rows, open_table
 from leastwise.wording import printable
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
@@ -137,7 +136,7 @@ def predict(
         known = Header([*result._fit.design.formula.predictors, result._fit.options.weights or ""])
         for name in new:
             known.find(name)  # Refuses a misspelt column.
-    table = open_new_rows(read(new))
+    table = open_new_rows(read(new), result._fit.design.formats)
     if output:
         refuse_overwriting(output, [*table.paths, Path(model).expanduser()])
     scoring = Scoring(result, table, alpha)

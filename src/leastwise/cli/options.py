@@ -38,9 +38,21 @@ def reader(
     missing: Annotated[
         list[str] | None, _reading("A word for a missing value; repeat it. Replaces the usual ones.")
     ] = None,
+    missing_in: Annotated[
+        list[str] | None, _reading("The same for one column, as COLUMN=WORD or, for none, COLUMN=.")
+    ] = None,
     scheduler: Annotated[str | None, _reading("The address of a Dask cluster to read the file on.")] = None,
 ) -> Callable[[Any], Any]:
-    return functools.partial(read, **locals())
+    options = dict(locals())
+    del options["missing_in"]
+    if missing_in:
+        if missing:
+            raise LeastwiseError("--missing speaks for every column, and --missing-in for some. Give one of them.")
+        options["missing"] = {}
+        for text in missing_in:
+            ((name, word),) = assignments("--missing-in", [text]).items()
+            options["missing"].setdefault(name, []).append(word)
+    return functools.partial(read, **options)
 
 
 class Modelling(NamedTuple):

@@ -21,7 +21,8 @@ class Scoring:
     def __init__(self, result: Result, table: Table, alpha: float) -> None:
         self.result, self.fit, self.alpha, self.trouble = result, result._fit, alpha, Trouble()
         self.inputs, self.outputs = table.columns(self.fit.design.formula.predictors), table_columns(self.fit)
-        frame = frame_to_predict(self.fit, table, intervals=True, also=[Need(name, "cells") for name in self.inputs])
+        cells = [Need(name, "cells") for name in self.inputs]
+        frame = frame_to_predict(self.fit, result._naming.units, table, intervals=True, also=cells)
         self.scale, self.source = natural_scale(self.fit), frame.source
         self.predictor = Predictor(self.fit, frame, self.scale, alpha, result._largest_leverage)
         self.width, prefix = self.predictor.width + len(self.inputs), ""
@@ -33,8 +34,7 @@ class Scoring:
         yield from self.trouble.notes(self.fit, lambda: self.result._largest_leverage)
         if self.scale == "original":
             yield Note(
-                f"Each estimate is the {quantity(self.fit, self.scale)}, which lies below the mean.",
-                serious=True,
+                f"Each estimate is the {quantity(self.fit, self.scale)}, which lies below the mean.", serious=True
             )
 
     def tables(self, finish: Callable[[Any], T]) -> Iterator[T]:

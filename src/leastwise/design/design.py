@@ -36,6 +36,11 @@ class Design:
         return self.structure.formula
 
     @property
+    def formats(self) -> dict[str, Column]:
+        """How each column was read, which is how it is read in new rows."""
+        return {**self.labels, **self.numbers}
+
+    @property
     def outcome_centre(self) -> float:
         return float(self.centres[-1])
 

@@ -51,5 +51,5 @@ def frame_for_new(design: Design, table: Table, also: Iterable[Need] = ()) -> Mo
     labelled = [factor.column for factor in design.factors if factor.column]
     numeric = [name for name in design.formula.predictors if name in design.numbers]
     needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
-    source = select_for(design.formula, table, needs, {**design.labels, **design.numbers})
+    source = select_for(design.formula, table, needs, design.formats)
     return ModelFrame(source, design, Mask(), outcome=False)

@@ -15,7 +15,7 @@ from leastwise.models.covariance import ESTIMATE_COLUMNS, Columns
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import Family
 from leastwise.models.fit import Fit
-from leastwise.sources import Need, open_table, select
+from leastwise.sources import Need, open_new_rows, select
 from leastwise.wording import listed, quoted, suggestion
 
 MAX_PAIRWISE_LEVELS = 100
@@ -96,7 +96,8 @@ def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not values:
         raise LeastwiseError(f"at= gives {name} no value. Give one, or a list.")
-    source = select(open_table({name: values}), [Need(name, "number" if numeric else "labels")], design.numbers)
+    table = open_new_rows({name: values}, design.formats)
+    source = select(table, [Need(name, "number" if numeric else "labels")], design.numbers)
     if numeric:
         held = source.whole().numbers[name].astype(float)
         if not np.isfinite(held).all():

@@ -12,7 +12,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
 from leastwise.design.needs import frame_for_new
 from leastwise.design.rows import Rows
-from leastwise.errors import Note, announce, warn
+from leastwise.errors import LeastwiseError, Note, announce, warn
 from leastwise.inference.scales import response
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.models.fit import Fit
@@ -20,6 +20,7 @@ from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.sources import Block, Need, Table
 from leastwise.sources.dates import date_text
+from leastwise.sources.numerals import currency_of
 from leastwise.wording import counted, listed, quoted
 
 # "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
@@ -76,7 +77,9 @@ def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
     return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
 
 
-def frame_to_predict(fit: Fit, table: Table, intervals: bool, also: Sequence[Need] = ()) -> ModelFrame:
+def frame_to_predict(
+    fit: Fit, units: Mapping[str, str], table: Table, intervals: bool, also: Sequence[Need] = ()
+) -> ModelFrame:
     """New rows, with their weights if they have them and `intervals` need them. Warns of how they were read."""
     if intervals and (weights := fit.options.weights):
         if table.header_for(fit.design.formula.predictors).candidates(weights):
@@ -85,7 +88,19 @@ def frame_to_predict(fit: Fit, table: Table, intervals: bool, also: Sequence[Nee
             warn(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.")
     frame = frame_for_new(fit.design, table, also)
     announce(frame.source.scan.notes)
+    for name, unit in frame.source.scan.units.items():
+        if name in fit.design.formula.predictors and units.get(name, unit) != unit:
+            _compare_units(name, unit, units[name])
     return frame
+
+
+def _compare_units(name: str, new: str, fitted: str) -> None:
+    """The fit's unit may be the user's own words for it, so only two currencies are sure to differ."""
+    clash = f"Column {quoted(name)} is in {quoted(new)} here, and was in {quoted(fitted)} at the fit."
+    if (currency := currency_of(new)) is None:
+        warn(f"{clash} Unless those are the same, convert it.")
+    elif currency_of(fitted) not in (None, currency):
+        raise LeastwiseError(f"{clash} Convert it.")
 
 
 def table_columns(fit: Fit) -> list[str]:

@@ -5,14 +5,16 @@ gathers evidence on what they hold. `select` settles their types from it and giv
 """
 
 from leastwise.sources.columns import Block, Column, Need, ReadOptions
+from leastwise.sources.header import Header, MissingColumnError
 from leastwise.sources.opening import DataFile, open_new_rows, open_table
 from leastwise.sources.source import Source, select
-from leastwise.sources.table import MissingColumnError, Table
+from leastwise.sources.table import Table
 
 __all__ = [
     "Block",
     "Column",
     "DataFile",
+    "Header",
     "MissingColumnError",
     "Need",
     "ReadOptions",

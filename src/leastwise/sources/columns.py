@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -49,7 +49,12 @@ class ReadOptions:
     totals: bool | None = None
     missing: tuple[str, ...] | None = None
     scheduler: str | None = None
+    missing_in: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By column, in place of `missing`.
     keep_rows: bool = False  # For rows to predict, of which none may be dropped.
+
+    def missing_for(self, name: str) -> tuple[str, ...] | None:
+        """The words that stand for a gap in a column, or None for the usual ones."""
+        return self.missing_in.get(name, self.missing)
 
 
 @dataclass

@@ -30,6 +30,7 @@ _BEFORE_YEAR = r"^(?:\d\d?[-/. ]+\w+|\pL+[-/. ]+\d\d?)[-/., ]+"
 SHORT_YEAR = rf"{_BEFORE_YEAR}\d\d(?:$|[ T,])"
 VAGUE_CENTURY = rf"{_BEFORE_YEAR}(?:[45]\d|6[0-8])(?:$|[ T,])"  # As likely a birth as a date to come.
 VAGUE_ORDER = r"^(?:1[3-9]|2\d|3[01])-(?:0\d|1[0-2])-(?:[0-2]\d|3[01])(?:$|[ T])"  # The year may come first.
+ZONE_NAME = r"\d[-/. ].*\d[ T]+\d\d?:\d\d(?::[\d.]+)?(?: ?(?i:[ap]m))? (?:[A-Z]{2,4}T|MSK|[A-Z][a-z]+/\w+)\b"
 _PATTERNS = tuple(f"(?i)^{_WEEKDAY}{spelling}{_TIME}$" for spelling in _SPELLINGS)
 
 
@@ -57,7 +58,7 @@ def _days(parts: Any, dayfirst: bool) -> Array:
         return to_numpy(pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.float64()))
 
     if "first" in parts.type.names:
-        day, month = (number("first"), number("next"))[:: 1 if dayfirst else -1]
+        day, month = map(number, ("first", "next") if dayfirst else ("next", "first"))
     elif "name" in parts.type.names:
         day, month = number("day"), to_numpy(pc.index_in(parts.field("name"), pa.array(_MONTHS))) + 1
     else:
@@ -68,12 +69,8 @@ def _days(parts: Any, dayfirst: bool) -> Array:
     year = np.where(matches(parts.field("year"), "^..$"), year + np.where(year < 69, 2000, 1900), year)
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
     first_day = days_since_1970(months)
-    valid = (
-        (month >= 1)
-        & (month <= 12)
-        & (day >= 1)
-        & (first_day + day <= days_since_1970(months + np.timedelta64(1, "M")))
-    )
+    length = days_since_1970(months + np.timedelta64(1, "M")) - first_day
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= length)
     valid &= (hour <= 24) & (minute < 60) & (second < 61)
     half = parts.field("half")
     hour = np.where(matches(half, "m"), hour % 12 + 12 * matches(half, "p"), hour)

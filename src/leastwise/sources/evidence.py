@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 
 from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
-from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, read_dates
+from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, ZONE_NAME, read_dates
 from leastwise.sources.numerals import CURRENCY, MEASURE, is_missing, is_number, matches
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
@@ -42,7 +44,7 @@ class Evidence:
     point, comma: a number that needs that decimal mark. vague point, vague comma: such as 1.234 or 1,234.
     day first, month first, vague date: likewise for dates.
     short year, vague century, vague order: dates whose year has two digits.
-    error, measure: among the words, a spreadsheet's error and a number with its unit.
+    error, measure, zone name: words that are a spreadsheet's error, a number with its unit, or a time in EST.
     percent, above one, currency X, not boolean: for columns that mix their notations.
     """
 
@@ -74,6 +76,12 @@ class Survey:
 
     sizes: tuple[int, ...]
     columns: dict[Need, Evidence]
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """The piece that holds a row, and the row's place in it. Rows past the end start a further piece."""
+        starts = list(accumulate(self.sizes, initial=0))
+        piece = bisect_right(starts, row) - 1
+        return piece, row - starts[piece]
 
     def __add__(self, later: Survey) -> Survey:
         offset = sum(self.sizes)
@@ -127,6 +135,7 @@ def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> 
             yield "vague date", day & month & (by_day != by_month)
             yield "vague order", (day | month) & matches(texts, VAGUE_ORDER)
             rest &= ~(day | month)
+            yield "zone name", rest & matches(texts, ZONE_NAME)
     yield "word", rest
     yield "measure", rest & matches(texts, MEASURE)
     yield "error", rest & matches(texts, r"^#[A-Z/0]+[!?]$|^Err:\d+$")
@@ -139,10 +148,8 @@ def _number_looks(texts: Any, point: Array, comma: Array) -> Iterator[tuple[str,
     yield from (("number", number), ("point", point & ~comma), ("comma", comma & ~point))
     yield from (("vague point", either & matches(texts, r"\.")), ("vague comma", either & matches(texts, ",")))
     percent = matches(texts, "%")
-    yield from (
-        ("percent", number & percent),
-        ("above one", number & ~percent & ~matches(texts, r"^\D?(?:[0.,]|1(?:[.,]0*)?$)")),
-    )
+    yield "percent", number & percent
+    yield "above one", number & ~percent & ~matches(texts, r"^\D?(?:[0.,]|1(?:[.,]0*)?$)")
     if (money := number & matches(texts, CURRENCY)).any():
         signs = pc.struct_field(pc.extract_regex(texts, f"(?P<sign>{CURRENCY})"), 0)
         for sign in pc.unique(signs).drop_null().to_pylist():

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import sys
 import zlib
@@ -17,7 +18,7 @@ from leastwise.errors import LeastwiseError, RowsUnavailableError
 from leastwise.sources.store import temporary_file, writing_temporary
 from leastwise.wording import quoted
 
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_UNPACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 
 
 class File:
@@ -40,7 +41,7 @@ class File:
             ) from None
         with self.open(unpack=False) as file:
             self.magic = file.read(16)
-        self.unpacker = next((unpack for magic, unpack in _UNPACKERS.items() if self.magic.startswith(magic)), None)
+        self.unpacker = next((unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, self.magic)), None)
         if self.unpacker:
             with self.open() as file:
                 self.magic = file.read(16)

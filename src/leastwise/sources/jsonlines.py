@@ -1,12 +1,12 @@
 """JSON lines: one object on each line."""
 
+import codecs
 import io
 import json
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -16,10 +16,11 @@ from leastwise.errors import RowError
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
+from leastwise.sources.header import Header
 from leastwise.sources.records import Chunk, Text, line_end
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
-from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.sources.table import Batch, Scan, Table
 
 _SAMPLE_LINES = 1000
 
@@ -27,7 +28,7 @@ _SAMPLE_LINES = 1000
 class JsonLinesTable(Table):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.options, self.text = options, Text(file, options.encoding or "utf-8")
-        self.start = 3 * file.magic.startswith(b"\xef\xbb\xbf")
+        self.start = len(codecs.BOM_UTF8) if file.magic.startswith(codecs.BOM_UTF8) else 0
         self.kinds: dict[str, set[type]] = {}
         self._learn(_SAMPLE_LINES)
 
@@ -69,13 +70,12 @@ class JsonLinesTable(Table):
 
         with self.text.placing_errors():
             scan = self.scan_stored(store, read, self.text.chunks(self.start, line_end))
-        starts = list(accumulate(scan.survey.sizes, initial=0))
 
         def place(row: int) -> str:
-            number = bisect_right(starts, row) - 1
+            number, within = scan.survey.locate(row)
             line, data = self.text.span(*sorted(spans.items())[number])
             filled = (at for at, text in enumerate(data.split(b"\n")) if text.strip())
-            return self.text.place(line + next(islice(filled, row - starts[number], None), 0))
+            return self.text.place(line + next(islice(filled, within, None), 0))
 
         return replace(scan, place=place)
 
@@ -96,8 +96,7 @@ def _objects(chunk: Chunk) -> Iterator[dict[str, Any]]:
             except (ValueError, RecursionError):
                 row = None
             if not isinstance(row, dict):
-                raise RowError(
-                    offset, 'The text at @row is not one whole JSON object. Write one on each line: {"x": 1}.'
-                )
+                advice = 'Write one on each line: {"x": 1}.'
+                raise RowError(offset, f"The text at @row is not one whole JSON object. {advice}")
             yield row
         offset += len(line)

@@ -1,6 +1,6 @@
 """Stata and SPSS files, with their value labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
+from leastwise.sources.header import Header
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.sources.table import Batch, Scan, Table
 
 try:
     import pyreadstat
@@ -54,13 +55,12 @@ class LabelledTable(Table):
                 texts = pa.array([labels[value] for value in present], pa.string())
                 return standardise(pa.DictionaryArray.from_arrays(codes, texts), need, declared=True)
         elif labels:  # Such as 99 for "refused" among ages: a word among numbers, for the user to decide on.
-            values = list(_with_labels(values, labels))
+            values = [labels.get(value, _whole_if_so(value)) for value in values]
         array = from_objects(values, need)
         if self.about.readstat_variable_types[name] == "float" and pa.types.is_floating(array.type):
             array = array.cast(pa.float32())
         return standardise(array, need)
 
 
-def _with_labels(values: Any, labels: dict[Any, str]) -> Iterator[Any]:
-    for value in values:
-        yield labels.get(value, int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+def _whole_if_so(value: Any) -> Any:
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value

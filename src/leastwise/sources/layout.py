@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.columns import ReadOptions
+from leastwise.sources.header import Header
 from leastwise.sources.numerals import MISSING_NUMBERS
-from leastwise.sources.table import Header
 from leastwise.wording import counted, listed, quoted
 
 HEAD_ROWS = 100  # The header must lie within these; the rows after it show what the columns hold.
@@ -75,9 +75,8 @@ class Layout:
             elif self.keeps_rows and not remarks and len(row) == len(self.numeric) > 1:
                 break
             end -= 1
-        return end, [
-            Note(f"Skipped {counted(len(remarks), 'footnote')} below the table: {listed(remarks, 2)}.")
-        ] * bool(remarks)
+        note = Note(f"Skipped {counted(len(remarks), 'footnote')} below the table: {listed(remarks, 2)}.")
+        return end, [note] if remarks else []
 
 
 def find_layout(

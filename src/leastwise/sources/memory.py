@@ -13,9 +13,10 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
+from leastwise.sources.header import Header
 from leastwise.sources.parallel import cores, in_parallel, merge_all
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Header, Scan, Table, numbered_row
+from leastwise.sources.table import Batch, Scan, Table, numbered_row
 from leastwise.wording import listed, quoted
 
 PIECE_ROWS = 1 << 18
@@ -47,7 +48,7 @@ class _MemoryTable(Table):
             rows = slice(*bounds)
             arrays = {need: standardise(array[rows], need, self.declared) for need, array in columns.items()}
             batch = Batch(rows.stop - rows.start, arrays)
-            return [batch], batch.survey(self.options.missing)
+            return [batch], batch.survey(self.options)
 
         # As many pieces for each thread, of a size that is worth one.
         threads = cores() if cells > _WORTH_A_THREAD else 1

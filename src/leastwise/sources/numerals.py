@@ -51,6 +51,13 @@ def is_missing(texts: Any, missing: Sequence[str] | None) -> Array:
     return matches(texts, f"(?i)^(?:{words}|)$")
 
 
+def currency_of(unit: str) -> str | None:
+    """Its sign, if `unit` is a currency. All dollars have the one sign, as they often do in files."""
+    if not matches(pa.array([unit]), f"^{CURRENCY}$")[0]:
+        return None
+    return "$" if unit.endswith("$") else {"USD": "$", "EUR": "€", "GBP": "£"}.get(unit, unit)
+
+
 def is_number(texts: Any, mark: str) -> Array:
     return matches(texts, _PATTERNS[mark])
 

@@ -1,10 +1,8 @@
 """Choose the reader for whatever was given as data. A reader is imported only when its format turns up."""
 
 import os
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.columns import Column, ReadOptions
 from leastwise.sources.files import File
 from leastwise.sources.memory import ArrowTable, DictTable, PandasTable, PolarsTable
-from leastwise.sources.parallel import merge_all
-from leastwise.sources.store import Store
-from leastwise.sources.streams import LazyPolarsTable, StreamTable
-from leastwise.sources.table import Header, Scan, Table
+from leastwise.sources.stacked import StackedTable
+from leastwise.sources.streams import LazyPolarsTable, StreamTable, open_arrow
+from leastwise.sources.table import Table
 from leastwise.wording import quoted
 
 
@@ -39,19 +36,19 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
     if isinstance(data, DataFile):
         return open_table(data.data, data.options)
     if isinstance(data, str | os.PathLike):
-        return (
-            _open_folder(Path(data), options) if data != "" and os.path.isdir(data) else _open_file(File(data), options)
-        )
+        return _open_folder(Path(data), options) if os.path.isdir(data) else _open_file(File(data), options)
     if isinstance(data, Mapping):
         return DictTable(data, options)
     if isinstance(data, list | tuple) and data:
         if all(isinstance(item, str | os.PathLike) for item in data):
-            return _Stacked([open_table(item, options) for item in data], options)
+            return StackedTable([open_table(item, options) for item in data], options)
         if all(isinstance(item, Mapping) for item in data):
             names = dict.fromkeys(name for row in data for name in row)
             return DictTable({name: [row.get(name) for row in data] for name in names}, options)
-    if "polars.DataFrame" in kinds or "polars.LazyFrame" in kinds:
-        return PolarsTable(data, options) if "polars.DataFrame" in kinds else LazyPolarsTable(data, options)
+    if "polars.DataFrame" in kinds:
+        return PolarsTable(data, options)
+    if "polars.LazyFrame" in kinds:
+        return LazyPolarsTable(data, options)
     if "dask.DataFrame" in kinds:
         from leastwise.sources.cluster import DaskTable
 
@@ -68,10 +65,12 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
     )
 
 
-def open_new_rows(data: Any) -> Table:
-    """Rows to predict. None is dropped unasked."""
+def open_new_rows(data: Any, like: Mapping[str, Column]) -> Table:
+    """Rows to predict. None is dropped unasked, and a gap is written as in the fitted columns unless stated."""
     data, options = (data.data, data.options) if isinstance(data, DataFile) else (data, ReadOptions())
-    return open_table(data, replace(options, keep_rows=True))
+    fitted = {name: column.missing for name, column in like.items() if column.missing is not None}
+    missing_in = {**(fitted if options.missing is None else {}), **options.missing_in}
+    return open_table(data, replace(options, keep_rows=True, missing_in=missing_in))
 
 
 def _open_file(file: File, options: ReadOptions, folder: Path | None = None) -> Table:
@@ -90,7 +89,7 @@ def _reader_for(file: File, options: ReadOptions, folder: Path | None) -> Table:
 
         return WorkbookTable(file, options)
     if file.magic.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return _open_arrow(file, options)
+        return open_arrow(file, options)
     if file.magic.startswith((b"$FL2", b"$FL3", b"<stata_dta>")) or file.path.suffix.lower() == ".dta":
         from leastwise.sources.labelled import LabelledTable
 
@@ -104,23 +103,6 @@ def _reader_for(file: File, options: ReadOptions, folder: Path | None) -> Table:
     return DelimitedTable(file, options)
 
 
-def _open_arrow(file: File, options: ReadOptions) -> Table:
-    with file.open() as stream:
-        try:
-            if file.magic.startswith(b"ARROW1"):
-                whole = pa.ipc.open_file(stream)
-                reader = pa.RecordBatchReader.from_batches(
-                    whole.schema, map(whole.get_batch, range(whole.num_record_batches))
-                )
-            else:
-                reader = pa.ipc.open_stream(stream)
-        except pa.ArrowException as error:
-            raise LeastwiseError(
-                f"The Arrow file {file.name} is damaged or cut off ({error}). Get a whole copy."
-            ) from None
-        return StreamTable(reader, options, file.name, loose=True)
-
-
 def _open_folder(folder: Path, options: ReadOptions) -> Table:
     folder = Path(os.path.abspath(folder))
     visible = (
@@ -132,45 +114,4 @@ def _open_folder(folder: Path, options: ReadOptions) -> Table:
             f"The folder {quoted(folder, 200)} holds no Parquet files. Give a file, or a list of files."
         )
     paths.sort(key=lambda path: (path.parent, len(path.name), path.name))  # So that part.10 follows part.9.
-    return _Stacked([_open_file(File(path), options, folder) for path in paths], options)
-
-
-class _Stacked(Table):
-    """Several files, one below the other."""
-
-    def __init__(self, tables: list[Table], options: ReadOptions) -> None:
-        self.tables, self.options = tables, options
-        self.paths = [path for table in tables for path in table.paths]
-
-    def header_for(self, known: Sequence[str]) -> Header:
-        """The first file's. A column that only a later file has cannot be used, and is added so that `.` refuses."""
-        first, *others = (table.header_for(known) for table in self.tables)
-        later = dict.fromkeys(name for header in others for name in header.names if not first.candidates(name))
-        return Header([*first.names, *later], first.where, loose=True)
-
-    def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
-        scans = [table.scan(needs, store, mark) for table in self.tables]
-        starts = list(accumulate((sum(scan.survey.sizes) for scan in scans), initial=0))
-        units: dict[str, str] = {}
-        for name, unit in (pair for scan in scans for pair in scan.units.items()):
-            if units.setdefault(name, unit) != unit:
-                raise LeastwiseError(
-                    f"Column {quoted(name)} is in {quoted(units[name])} in one file and {quoted(unit)} in another. "
-                    "Convert them to one unit."
-                )
-
-        def place(row: int) -> str:
-            number = bisect_right(starts, row) - 1
-            return scans[number].place(row - starts[number])
-
-        marks = {scan.mark for scan in scans}
-        return replace(
-            scans[0],
-            pieces=[piece for scan in scans for piece in scan.pieces],
-            survey=merge_all(scan.survey for scan in scans),
-            place=place,
-            notes=list(dict.fromkeys(note for scan in scans for note in scan.notes)),
-            units=units,
-            mark=marks.pop() if len(marks) == 1 else None,
-            doubts_points=any(scan.doubts_points for scan in scans),
-        )
+    return StackedTable([_open_file(File(path), options, folder) for path in paths], options)

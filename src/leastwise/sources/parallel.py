@@ -1,9 +1,7 @@
 """Run work on every core, in order, and merge the summaries that it returns."""
 
 import os
-import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,10 +13,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from leastwise.sources.progress import progress
+
 T = TypeVar("T")
 U = TypeVar("U")
 
-_PATIENCE = 1.0  # Seconds before a progress bar appears.
 
 # Once glibc has seen a large array freed, it keeps that much for reuse. Until then it hands each block's working
 # memory back to the system, and faulting it in again doubles the time of a pass. This array is never touched.
@@ -69,7 +68,7 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
         return
     threads, pending = cores(), deque[Future[U]]()
     pool = _pool(threads, os.getpid())
-    with one_blas_thread(), _progress(total) as advance:
+    with one_blas_thread(), progress(total) as advance:
         try:
             for item in chain((first.pop(0) for _ in range(2)), remaining):
                 pending.append(pool.submit(work, item))
@@ -111,27 +110,3 @@ class _Blas:
 
 one_blas_thread = _Blas().single_threaded
 _controller = cache(ThreadpoolController)
-
-
-@contextmanager
-def _progress(total: int | None) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each item. A bar appears on a terminal once the work is slow."""
-    started, done, bars = time.monotonic(), 0, list[Any]()
-    visible = threading.current_thread() is threading.main_thread() and sys.stderr and sys.stderr.isatty()
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-        if visible and not bars and time.monotonic() - started > _PATIENCE:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bars.append(
-                stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
-            )
-            bars[0].add_task("Reading rows", total=total)
-        for bar in bars:
-            bar.update(bar.task_ids[0], completed=done)
-
-    with ExitStack() as stack:
-        yield advance

@@ -14,10 +14,11 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Evidence, Survey, examine
 from leastwise.sources.files import File
+from leastwise.sources.header import Header
 from leastwise.sources.parallel import run_here
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
-from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.sources.table import Batch, Scan, Table
 from leastwise.wording import quoted
 
 _BATCH_ROWS = 1 << 16
@@ -37,13 +38,12 @@ class ParquetTable(Table):
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         columns = {need: [*self.schema.names, *self.constants][self.header.find(need.name)] for need in needs}
-        count, declared = self.metadata.num_row_groups, self.schema.pandas_metadata is not None
-        groups = [_RowGroup(self.file, group, columns, self.constants, declared, count == 1) for group in range(count)]
+        whole = _RowGroup(self.file, None, columns, self.constants, self.schema.pandas_metadata is not None)
         if store.has_room(self.metadata.num_rows * len(needs) * 8) and not self.options.scheduler:
-            whole = _RowGroup(self.file, None, columns, self.constants, declared, True)
             scan = self.scan_stored(store, lambda batch: batch, whole)
         else:
-            scan = self._scan_lazily(groups or [_RowGroup(self.file, None, columns, self.constants, declared, True)])
+            count = self.metadata.num_row_groups
+            scan = self._scan_lazily([replace(whole, group=group) for group in range(count)] if count > 1 else [whole])
         stored = self.schema.pandas_metadata or {"columns": []}
         categorical = {column["name"] for column in stored["columns"] if column["pandas_type"] == "categorical"}
         for need, name in columns.items():
@@ -80,14 +80,13 @@ class _RowGroup:
     columns: dict[Need, str]
     constants: dict[str, str]
     declared: bool
-    threaded: bool
 
     def __iter__(self) -> Iterator[Batch]:
         stored = [name for name in dict.fromkeys(self.columns.values()) if name not in self.constants]
         with _reading(self.file) as parquet:
             groups = None if self.group is None else [self.group]
             empty = True
-            for batch in parquet.iter_batches(_BATCH_ROWS, groups, stored, use_threads=self.threaded):
+            for batch in parquet.iter_batches(_BATCH_ROWS, groups, stored, use_threads=groups is None):
                 empty = False
                 yield self._batch(batch)
             if empty:

@@ -16,7 +16,8 @@ from leastwise.sources.parallel import cores
 
 CHUNK_BYTES = 7 << 20  # At most.
 MAX_RECORD_BYTES = 16 << 20
-UNCLOSED = "A quote opens at @row and is never closed. Close it, or double it if it is part of the text."
+RECODE = "Save the file as UTF-8, or pass encoding= to lw.read (--encoding on the command line)."
+_UNCLOSED = "A quote opens at @row and is never closed. Close it, or double it if it is part of the text."
 
 
 class Record(NamedTuple):
@@ -92,7 +93,7 @@ class Dialect:
         quotes = self.regular_quotes(data, end)
         if quotes is None:
             spans = self._quoted.finditer(data, 0, end)
-            quotes = np.array([at for found in spans for at in (found.start(1), found.start(2))[: 1 + bool(found[2])]])
+            quotes = np.array([found.start(group) for found in spans for group in (1, 2) if found[group]])
         while (before := int(quotes.searchsorted(end))) % 2:
             end = line_end(data, int(quotes[before - 1]))
         return end
@@ -106,7 +107,7 @@ class Dialect:
         def unpadded(found: re.Match[bytes]) -> bytes:
             ends_cell = data[found.end() : min(found.end() + 1, stop)] in f"{self.delimiter}\r\n".encode()
             if not found[2] or (not ends_cell and count_lines(found[1])):
-                raise RowError(found.start(1), UNCLOSED)
+                raise RowError(found.start(1), _UNCLOSED)
             return found[1] + found[2] if ends_cell else found[0]
 
         text = self._quoted.sub(unpadded, data[:stop])
@@ -143,11 +144,8 @@ class Text:
             try:
                 yield lambda size: text.read(size).encode()
             except UnicodeError:
-                raise LeastwiseError(
-                    f"The text of {self.file.name} is not all {self.encoding}, or is cut off. "
-                    "Save it as UTF-8, or pass "
-                    "encoding= to lw.read (--encoding on the command line)."
-                ) from None
+                cause = f"The text of {self.file.name} is not all {self.encoding}, or is cut off."
+                raise LeastwiseError(f"{cause} {RECODE}") from None
 
     def chunks(self, offset: int, boundary: Callable[[bytes, int], int]) -> Iterator[Chunk]:
         """The text from `offset` on. The last chunk is never a short one, so it holds all of any footnotes."""

@@ -1,5 +1,6 @@
-"""Decide each column's type and format from the evidence, or refuse; then decode its raw arrays."""
+"""Decide each column's type and format from the evidence, or refuse."""
 
+import shlex
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,43 +11,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
-from leastwise.sources.columns import FLOAT_ROUNDING, Array, Column, Need, ReadOptions
-from leastwise.sources.dates import days_since_1970, read_dates
+from leastwise.sources.arrays import TYPED, to_numpy
+from leastwise.sources.columns import FLOAT_ROUNDING, Column, Need, ReadOptions
+from leastwise.sources.decoding import Decoder
 from leastwise.sources.evidence import Evidence, looks
-from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, plain_float, read_numbers
-from leastwise.wording import quoted
+from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, read_numbers
+from leastwise.wording import listed, printable, provided, quoted
 
 _MARKS = {"point": ".", "comma": ","}
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0xAD: None, ord(TYPED): None}
-
-
-@dataclass(frozen=True)
-class Decoder:
-    """Turns a column's raw arrays into numbers or level codes."""
-
-    column: Column
-    texts: Any = None
-    codes: Array | None = None  # The level of each of `texts`.
-
-    def __call__(self, raw: Raw) -> Array:
-        column = self.column
-        if self.codes is not None:
-            if not isinstance(raw, Coded):
-                return np.full(len(raw), -1, self.codes.dtype)
-            same = raw.values.equals(self.texts)
-            return raw.spread(self.codes if same else self.codes[to_numpy(pc.index_in(raw.values, self.texts))], -1)
-        if isinstance(raw, Coded):
-            if column.kind == "date":
-                values = read_dates(raw.values, bool(column.dayfirst))
-            else:
-                values = read_numbers(raw.values, column.decimal or ".")
-                values[matches(raw.values, "(?i)^true$")], values[matches(raw.values, "(?i)^false$")] = 1, 0
-            raw = raw.spread(np.where(is_missing(raw.values, column.missing), np.nan, values), np.nan)
-        if raw.dtype.kind == "M":
-            return days_since_1970(raw)
-        stand_ins = [value for word in column.missing or () if (value := plain_float(word)) is not None]
-        return np.where(np.isin(raw, np.array(stand_ins, np.result_type(raw, 0.0))), np.nan, raw) if stand_ins else raw
 
 
 def clean_level(text: str) -> str:
@@ -67,15 +40,32 @@ class Settler:
     mark: str | None  # The decimal mark that the rest of the file points to.
     doubts_points: bool  # Whether 1.234 alone may be thousands, as in a file with semicolons.
     notes: list[Note] = field(default_factory=list)
+    currencies: dict[str, str] = field(default_factory=dict)  # By column.
+    with_na: list[str] = field(default_factory=list)  # Text columns in which NA was taken for a gap.
+
+    def all_notes(self) -> list[Note]:
+        notes = list(dict.fromkeys(self.notes))
+        if names := self.with_na:
+            text = (
+                f"'NA' in the text column{provided(names[1:], 's')} {listed(list(map(quoted, names)))} was read as "
+                f"missing. If it is a real level, pass missing={{{names[0]!r}: []}} to lw.read "
+                f"(--missing-in {printable(shlex.quote(names[0] + '='))} on the command line)."
+            )
+            notes.append(Note(text, serious=True))
+        return notes
 
     def decoder(self, need: Need, like: Column | None) -> Decoder:
         """`like` is the column as a model was fitted to it: the same type is required, and its formats are assumed."""
-        found = self.evidence[need]
-        missing = like.missing if like and self.options.missing is None else self.options.missing
+        found, missing = self.evidence[need], self.options.missing_for(need.name)
         if need.role != "labels" and 2 * found.cells("measure") > found.cells("word") + found.cells("number"):
             raise LeastwiseError(
                 f"Column {quoted(need.name)} holds numbers with their unit, such as {self._example(found, 'measure')}. "
                 f"Remove the units for a slope, or write C({need.name}) in the formula if the values are categories."
+            )
+        if need.role != "labels" and 2 * found.cells("zone name") > found.cells("word"):
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds times with the name of a zone, such as "
+                f"{self._example(found, 'zone name')}, and such names are not unique. Write offsets, as in 09:30-05:00."
             )
         if need.role == "labels" or (need.role == "auto" and self.holds_levels(found, missing)):
             return self._levels(need, found, missing)
@@ -83,8 +73,10 @@ class Settler:
         self._refuse_strays(need, found, kind)
         rounding = found.rounding or FLOAT_ROUNDING
         if kind == "date":
-            return Decoder(Column("date", (), False, rounding, None, self._dayfirst(need, found, like), missing))
-        return Decoder(Column("number", (), False, rounding, self._decimal(need, found, like), None, missing))
+            return Decoder(
+                Column("date", rounding=rounding, dayfirst=self._dayfirst(need, found, like), missing=missing)
+            )
+        return Decoder(Column("number", rounding=rounding, decimal=self._decimal(need, found, like), missing=missing))
 
     @staticmethod
     def holds_levels(found: Evidence, missing: tuple[str, ...] | None) -> bool:
@@ -111,13 +103,7 @@ class Settler:
             if not found.declared or set(levels) == {"False", "True"}:
                 levels.sort()
             if missing is None and "NA" in gaps and "NA" in labels:
-                self.notes.append(
-                    Note(
-                        f"'NA' in the text column {quoted(need.name)} was read as missing. If it is a real level, "
-                        "pass missing=[] to lw.read (--missing '' on the command line).",
-                        serious=True,
-                    )
-                )
+                self.with_na.append(need.name)
         position = dict(zip(levels, range(len(levels))))
         codes = np.array([position.get(label, -1) for label in labels], np.min_scalar_type(-len(levels) - 1))
         return Decoder(Column("levels", tuple(levels), found.declared, missing=missing), found.texts, codes)
@@ -168,24 +154,25 @@ class Settler:
 
     def _decimal(self, need: Need, found: Evidence, like: Column | None) -> str | None:
         given, seen = self.options.decimal, found.seen
-        if len(seen) > 2:
-            self._refuse_mixture(need, found, "decimal points and decimal commas", "point", "comma")
-            self._refuse_mixture(need, found, "percentages and plain numbers", "percent", "above one")
-            if len(currencies := [look for look in seen if look.startswith("currency")]) > 1:
-                self._refuse_mixture(need, found, "currencies", currencies[0], currencies[1])
+        self._refuse_mixture(need, found, "decimal points and decimal commas", "point", "comma")
+        self._refuse_mixture(need, found, "percentages and plain numbers", "percent", "above one")
+        if currencies := [look for look in seen if look.startswith("currency ")]:
+            self._refuse_mixture(need, found, "currencies", currencies[0], next(iter(currencies[1:]), ""))
+            self.currencies[need.name] = currencies[0].removeprefix("currency ")
         if given and (own := sole_mark(seen)) and own != given:
             example = self._example(found, "point" if own == "." else "comma")
             raise LeastwiseError(f"Column {quoted(need.name)} holds {example}, which does not fit decimal='{given}'.")
         mark = given or sole_mark(seen) or self._mark_elsewhere or (like.decimal if like else None)
-        vague = [look for look in ("vague comma", "vague point")[: 1 + self.doubts_points] if look in seen]
+        doubtful = ("vague comma", "vague point") if self.doubts_points else ("vague comma",)
+        vague = [look for look in doubtful if look in seen]
         if vague and not mark:
             raise LeastwiseError(
                 f"Column {quoted(need.name)} holds {self._example(found, vague[0])}, and nothing in the data settles "
                 "whether that marks decimals or thousands. Pass decimal='.' or decimal=',' to lw.read "
                 "(--decimal on the command line)."
             )
-        if mark and not given and {".": "vague comma", ",": "vague point"}[mark] in seen:
-            example = self._example(found, "vague comma" if mark == "." else "vague point")
+        if mark and not given and (grouped := "vague comma" if mark == "." else "vague point") in seen:
+            example = self._example(found, grouped)
             self.notes.append(Note(f"In {quoted(need.name)}, {example} and the like were read as thousands."))
         if mark == "," and not given:
             self.notes.append(Note("Numbers were read with a decimal comma."))
@@ -206,17 +193,13 @@ class Settler:
             example = self._example(found, own)
             raise LeastwiseError(f"Column {quoted(need.name)} holds {example}, which does not fit dayfirst={given}.")
         dayfirst = own == "day first" if own else like.dayfirst if like and given is None else given
-        if "vague century" in found.seen or ("vague order" in found.seen and given is None and not like):
-            look = "vague century" if "vague century" in found.seen else "vague order"
-            doubt = (
-                "century is not clear."
-                if look == "vague century"
-                else "year may come first. If it comes last, pass dayfirst=True to lw.read."
-            )
-            raise LeastwiseError(
-                f"Column {quoted(need.name)} holds {self._example(found, look)}, "
-                f"whose {doubt} Years of four digits settle it."
-            )
+        doubts = {"vague century": "century is not clear."}
+        if given is None and not like:
+            doubts["vague order"] = "year may come first. If it comes last, pass dayfirst=True to lw.read."
+        for look, doubt in doubts.items():
+            if look in found.seen:
+                cause = f"Column {quoted(need.name)} holds {self._example(found, look)}, whose {doubt}"
+                raise LeastwiseError(f"{cause} Years of four digits settle it.")
         if "short year" in found.seen:
             self.notes.append(Note(f"Two-digit years in {quoted(need.name)} were read as 1969 to 2039."))
         if dayfirst is None and "vague date" in found.seen:

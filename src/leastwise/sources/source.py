@@ -12,8 +12,9 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError
 from leastwise.sources.columns import Array, Block, Column, Need
+from leastwise.sources.decoding import Decoder
 from leastwise.sources.parallel import in_parallel, merge_all, run_here
-from leastwise.sources.settle import Decoder, Settler
+from leastwise.sources.settle import Settler
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
 from leastwise.wording import listed
@@ -33,7 +34,8 @@ def select(table: Table, needs: Iterable[Need], like: Mapping[str, Column] | Non
     scan = table.scan(unique, Store(), next((column.decimal for column in like.values() if column.decimal), None))
     settler = Settler(scan.survey.columns, table.options, scan.place, scan.mark, scan.doubts_points)
     decoders = {need: settler.decoder(need, like.get(need.name)) for need in unique if need.role != "cells"}
-    scan.notes += dict.fromkeys(settler.notes)
+    scan.notes += settler.all_notes()
+    scan.units = settler.currencies | scan.units
     return Source(table, scan, decoders)
 
 

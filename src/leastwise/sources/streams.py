@@ -8,9 +8,11 @@ import pyarrow as pa
 from leastwise.errors import LeastwiseError
 from leastwise.sources.arrays import standardise
 from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.files import File
+from leastwise.sources.header import Header
 from leastwise.sources.memory import PIECE_ROWS
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Header, Scan, Table
+from leastwise.sources.table import Batch, Scan, Table
 
 
 class StreamTable(Table):
@@ -72,3 +74,19 @@ def _gathered(reader: Any) -> Iterable[Any]:
             yield pa.Table.from_batches(batches)
             batches, size = [], 0
     yield pa.Table.from_batches(batches, reader.schema)
+
+
+def open_arrow(file: File, options: ReadOptions) -> Table:
+    with file.open() as stream:
+        try:
+            if file.magic.startswith(b"ARROW1"):
+                whole = pa.ipc.open_file(stream)
+                batches = map(whole.get_batch, range(whole.num_record_batches))
+                reader = pa.RecordBatchReader.from_batches(whole.schema, batches)
+            else:
+                reader = pa.ipc.open_stream(stream)
+        except pa.ArrowException as error:
+            raise LeastwiseError(
+                f"The Arrow file {file.name} is damaged or cut off ({error}). Get a whole copy."
+            ) from None
+        return StreamTable(reader, options, file.name, loose=True)

@@ -10,22 +10,21 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, Note
+from leastwise.errors import Note
 from leastwise.sources.arrays import Raw
 from leastwise.sources.columns import Array, Need, ReadOptions
 from leastwise.sources.evidence import Survey, examine
+from leastwise.sources.header import Header
 from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
-from leastwise.sources.settle import clean_level
 from leastwise.sources.store import Store
-from leastwise.wording import listed, quoted, suggestion
 
 
 class Batch(NamedTuple):
     size: int
     arrays: dict[Need, Raw]
 
-    def survey(self, missing: Sequence[str] | None, totals: bool = False) -> Survey:
-        found = {need: examine(raw, need, missing) for need, raw in self.arrays.items()}
+    def survey(self, options: ReadOptions, totals: bool = False) -> Survey:
+        found = {need: examine(raw, need, options.missing_for(need.name)) for need, raw in self.arrays.items()}
         for need, raw in self.arrays.items() if totals else ():
             if isinstance(raw, np.ndarray) and raw.dtype.kind == "f":
                 found[need] = replace(found[need], total=finite_sum(raw))
@@ -55,15 +54,6 @@ class Scan:
     doubts_points: bool = False
     untyped: bool = False  # Whether every cell is text, numbers included.
     runner: Runner = run_here
-
-
-class MissingColumnError(LeastwiseError):
-    def __init__(self, name: str, message: str) -> None:
-        super().__init__(name, message)
-        self.name, self.message = name, message
-
-    def __str__(self) -> str:
-        return self.message
 
 
 class Table(ABC):
@@ -100,7 +90,7 @@ class Table(ABC):
 
         def work(chunk: Any) -> tuple[Piece, Survey]:
             batch = read(chunk)
-            return store.keep(batch), batch.survey(self.options.missing, self.may_have_totals)
+            return store.keep(batch), batch.survey(self.options, self.may_have_totals)
 
         for piece, found in in_parallel(work, chunks, total):
             pieces.append(piece)
@@ -110,10 +100,10 @@ class Table(ABC):
 
     def scan_in_place(self, pieces: list[Any], runner: Runner) -> Scan:
         """Survey pieces that can be read again from where they are."""
-        missing = self.options.missing
+        options = self.options
 
         def work(_: int, piece: Piece) -> Survey:
-            found = merge_all(batch.survey(missing) for batch in piece)
+            found = merge_all(batch.survey(options) for batch in piece)
             return Survey((sum(found.sizes),), found.columns)
 
         return Scan(pieces, runner(work, list(enumerate(pieces))), numbered_row, runner=runner)
@@ -121,40 +111,3 @@ class Table(ABC):
 
 def numbered_row(position: int) -> str:
     return f"row {position} (counting from 0)"
-
-
-def loosely(name: str) -> str:
-    """A header without regard to case, spaces or underscores."""
-    return "".join(clean_level(name).casefold().replace("_", " ").split())
-
-
-class Header:
-    """Finds columns by name: exactly, or in a file also loosely where only one column matches."""
-
-    def __init__(self, names: Sequence[str], where: str = "the data", loose: bool = False) -> None:
-        self.names, self.where = names, where
-        self.exact: dict[str, list[int]] = {}
-        self.loose: dict[str, list[int]] = {}
-        for position, name in enumerate(names):
-            self.exact.setdefault(name, []).append(position)
-            if loose:
-                self.loose.setdefault(loosely(name), []).append(position)
-        self.handles = list(names)
-        for position, name in enumerate(names):
-            if not name or len(self.exact[name]) > 1:
-                self.handles[position] = f"{name or 'column'} ({position + 1})"
-                self.exact.setdefault(self.handles[position], []).append(position)
-
-    def candidates(self, name: str) -> list[int]:
-        return self.exact.get(name) or self.loose.get(loosely(name), [])
-
-    def find(self, name: str) -> int:
-        if not (found := self.candidates(name)):
-            hint = suggestion(name, self.names, "columns")
-            raise MissingColumnError(name, f"There is no column {quoted(name)} in {self.where}. {hint}")
-        if len(found) > 1:
-            places = listed([f"{position + 1} ({quoted(self.names[position])})" for position in found])
-            raise LeastwiseError(
-                f"The name {quoted(name)} is duplicated in {self.where}: columns {places}. Rename one."
-            )
-        return found[0]

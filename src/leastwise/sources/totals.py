@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,30 +29,29 @@ _WAYS_OUT = (
 )
 
 
+class LastRow(NamedTuple):
+    cells: Sequence[str]
+    batch: Batch
+
+
 def finish_scan(
-    body: Scan,
-    last: tuple[Sequence[str], Batch] | None,
-    layout: Layout,
-    options: ReadOptions,
-    rescan: Callable[[list[Need]], Scan],
+    body: Scan, last: LastRow | None, layout: Layout, options: ReadOptions, rescan: Callable[[list[Need]], Scan]
 ) -> Scan:
     """Add the layout's findings to the scan of all but the last row, and that row too unless it holds totals.
 
     `rescan` reads other columns of the same rows.
     """
     names = {layout.header.find(need.name): need.name for need in body.survey.columns}
-    scan = replace(
-        body, notes=body.notes + layout.notes, units={names[at]: layout.units[at] for at in names.keys() & layout.units}
-    )
+    units = {names[at]: layout.units[at] for at in names.keys() & layout.units}
+    scan = replace(body, notes=body.notes + layout.notes, units=units)
     if last is None:
         return scan
     cells, batch = last
-    if options.totals or (
-        options.totals is None and not options.keep_rows and _holds_totals(cells, scan, layout, rescan)
-    ):
+    undecided = options.totals is None and not options.keep_rows
+    if options.totals or (undecided and _holds_totals(cells, scan, layout, rescan)):
         scan.notes.append(Note(f"Left out the totals row at {scan.place(sum(scan.survey.sizes))}."))
         return scan
-    return replace(scan, pieces=[*scan.pieces, [batch]], survey=scan.survey + batch.survey(options.missing))
+    return replace(scan, pieces=[*scan.pieces, [batch]], survey=scan.survey + batch.survey(options))
 
 
 def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Callable[[list[Need]], Scan]) -> bool:
@@ -66,12 +66,7 @@ def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Call
     if rows < 2 or not all(map(_TOTAL.fullmatch, words)):
         return False
     figures = {at: cell for at, cell in enumerate(cells[: len(layout.numeric)]) if is_figure(cell)}
-    used = {
-        at
-        for need in scan.survey.columns
-        if need.role in ("auto", "number")
-        if (at := layout.header.find(need.name)) in figures
-    }
+    used = {layout.header.find(need.name) for need in scan.survey.columns if need.role in ("auto", "number")}
     matching = _matching_sums(scan, layout, figures, bool(words))
     has_text = any(
         is_word(cell) for row in layout.sample[:rows] for cell, number in zip(row, layout.numeric) if not number
@@ -92,9 +87,10 @@ def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Call
         )
     if not matching and strange:
         text = (
-            f"The last row is labelled {quoted(words[0])} but does not hold the sums of the rows above, so it was kept."
+            f"The last row is labelled {quoted(words[0])} but does not hold the sums of the rows above, so it was "
+            "kept. Pass totals=True to lw.read (--totals) to leave it out."
         )
-        scan.notes.append(Note(f"{text} Pass totals=True to lw.read (--totals) to leave it out.", serious=True))
+        scan.notes.append(Note(text, serious=True))
     return matching >= 2
 
 
@@ -118,7 +114,8 @@ def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled
     matching = 0
     for need, mark, total in zip(needs, marks, sums):
         cell = figures[layout.header.find(need.name)]
-        stated = (mark == "." and plain_float(cell)) or read_numbers(pa.array([cell]), mark)[0]
+        if mark != "." or (stated := plain_float(cell)) is None:  # The short way spares the import of pandas.
+            stated = float(read_numbers(pa.array([cell]), mark)[0])
         decimals = len(re.sub(r"\D", "", cell.partition(mark)[2])) + 2 * ("%" in cell)
         # A sheet adds unrounded values and shows rounded ones.
         slack = 10.0**-decimals * np.sqrt(sum(scan.survey.sizes)) if labelled or decimals else 0

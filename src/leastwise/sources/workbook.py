@@ -13,10 +13,11 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.arrays import from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
+from leastwise.sources.header import Header
 from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Header, Scan, Table
-from leastwise.sources.totals import finish_scan
+from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.totals import LastRow, finish_scan
 from leastwise.wording import listed, quoted, suggestion
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -26,18 +27,18 @@ MAX_CELLS = 50_000_000
 class WorkbookTable(Table):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options = file, options
+        self.has_merges = True  # Calamine cannot give an OpenDocument file's.
         if file.magic.startswith(b"PK"):
             with self._reading(), zipfile.ZipFile(file.seekable()) as archive:
-                if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
-                    raise self._too_large(
-                        f"unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20:,} MB"
-                    )
-                for name in archive.namelist():
-                    if (
-                        re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)
-                        and (cells := _extent(archive, name)) > MAX_CELLS
-                    ):
-                        raise self._too_large(f"has a sheet that spans {cells:,} cells, and the limit is {MAX_CELLS:,}")
+                self._require_small(archive)
+                self.has_merges = "content.xml" not in archive.namelist()
+
+    def _require_small(self, archive: zipfile.ZipFile) -> None:
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+            raise self._too_large(f"unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20:,} MB")
+        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
+            if (cells := _extent(archive, name)) > MAX_CELLS:
+                raise self._too_large(f"has a sheet that spans {cells:,} cells, and the limit is {MAX_CELLS:,}")
 
     def _too_large(self, cause: str) -> LeastwiseError:
         return LeastwiseError(f"The workbook {self.file.name} {cause}. Save the table alone as CSV.")
@@ -61,7 +62,7 @@ class WorkbookTable(Table):
             book = CalamineWorkbook.from_filelike(stream)
             candidates = []
             for name in self._sheet_names(book):
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=self.has_merges)
                 head = [_texts(row) for row in sheet.to_python(False, HEAD_ROWS + 30, preserve_errors=True)]
                 if any(map(any, head)):
                     where = f"sheet {quoted(name)} of {self.file.name}"
@@ -96,7 +97,12 @@ class WorkbookTable(Table):
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         sheet, layout = self._find_sheet(list(dict.fromkeys(need.name for need in needs)))
-        rows = sheet.to_python(False, preserve_errors=True)[layout.start :]
+        rows = sheet.to_python(False, preserve_errors=True)
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if self.has_merges else ():
+            for row in rows[top + 1 : bottom + 1] if top >= layout.start else ():
+                if left < len(row):
+                    row[left] = rows[top][left]  # A cell that spans several rows speaks for each of them.
+        del rows[: layout.start]
         while rows and not any(cell != "" for cell in rows[-1]):
             rows.pop()
         tail = [_texts(row) for row in rows[-HEAD_ROWS:]]
@@ -116,7 +122,7 @@ class WorkbookTable(Table):
             where = f"sheet {quoted(sheet.name)} of {self.file.name}"
             return replace(scan, place=lambda row: f"line {layout.start + row + 1} of {where}", notes=list(footnotes))
 
-        last = (_texts(rows[-1]), batch(rows[-1:], needs)) if rows else None
+        last = LastRow(_texts(rows[-1]), batch(rows[-1:], needs)) if rows else None
         return finish_scan(scan_body(needs), last, layout, self.options, scan_body)
 
 

@@ -1,0 +1,53 @@
+"""A table's column names, and finding one among them."""
+
+from collections.abc import Sequence
+
+from leastwise.errors import LeastwiseError
+from leastwise.sources.settle import clean_level
+from leastwise.wording import listed, quoted, suggestion
+
+
+class MissingColumnError(LeastwiseError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name, self.message = name, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def loosely(name: str) -> str:
+    """A header without regard to case, spaces or underscores."""
+    return "".join(clean_level(name).casefold().replace("_", " ").split())
+
+
+class Header:
+    """Finds columns by name: exactly, or in a file also loosely where only one column matches."""
+
+    def __init__(self, names: Sequence[str], where: str = "the data", loose: bool = False) -> None:
+        self.names, self.where = names, where
+        self.exact: dict[str, list[int]] = {}
+        self.loose: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self.exact.setdefault(name, []).append(position)
+            if loose:
+                self.loose.setdefault(loosely(name), []).append(position)
+        self.handles = list(names)
+        for position, name in enumerate(names):
+            if not name or len(self.exact[name]) > 1:
+                self.handles[position] = f"{name or 'column'} ({position + 1})"
+                self.exact.setdefault(self.handles[position], []).append(position)
+
+    def candidates(self, name: str) -> list[int]:
+        return self.exact.get(name) or self.loose.get(loosely(name), [])
+
+    def find(self, name: str) -> int:
+        if not (found := self.candidates(name)):
+            hint = suggestion(name, self.names, "columns")
+            raise MissingColumnError(name, f"There is no column {quoted(name)} in {self.where}. {hint}")
+        if len(found) > 1:
+            places = listed([f"{position + 1} ({quoted(self.names[position])})" for position in found])
+            raise LeastwiseError(
+                f"The name {quoted(name)} is duplicated in {self.where}: columns {places}. Rename one."
+            )
+        return found[0]
