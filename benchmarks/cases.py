@@ -1,27 +1,28 @@
 """Each case makes its data, untimed, and gives the calls to time: ours first, then the peers'.
 
-A call returns a number or an array to compare. Peers get the data in the form that suits them best.
+A call returns a number or an array to compare. Peers get the data in the form that suits them best. A call
+whose name starts with "Part: " is no peer, but measures a part of our own time.
 """
 
 import json
 import pickle
-import shutil
-import subprocess
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import polars_ds as pds
+import pyarrow.csv
+import pyarrow.parquet
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from glum import GeneralizedLinearRegressor
+from peers import has_r, in_r, polars_ds, unpenalised_logistic
 from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from statsmodels.stats import diagnostic, outliers_influence
 from tables import formula, names, numbers, with_factors
-from timing import Timed, process
+from timing import process
 
 import leastwise as lw
 import leastwise.sklearn
@@ -46,52 +47,23 @@ def at_each_size(title, largest="5M", rows=5_000_000, **options):
     return register
 
 
-def report(frame, predictors, add_bias=True, **options):
-    """polars-ds's slope and standard error for the first predictor."""
-    table = frame.select(pds.lin_reg_report(*predictors, target="y", add_bias=add_bias, **options).alias("r")).unnest(
-        "r"
-    )
-    return table.row(0)[1:3]
-
-
 def first(fit):
     return fit.params["x0"], fit.bse["x0"]
 
 
-def in_r(frame, folder, setup, call, repeats=1):
-    """A call that R times for itself. It leaves a slope and its standard error in `answer`."""
-    frame.to_csv(folder / "r.csv", index=False)
-    script = (
-        f"suppressMessages({setup}); d <- data.table::fread('{folder / 'r.csv'}', data.table = FALSE); "
-        f"times <- replicate(5, system.time(for (i in 1:{repeats}) answer <<- {call})[[3]]); "
-        f"cat(min(times) / {repeats}, format(answer, digits = 15))"
-    )
-
-    def run():
-        seconds, *answer = map(
-            float, subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout.split()
-        )
-        return Timed(seconds, answer)
-
-    return run
-
-
-def has_r(package):
-    return (
-        shutil.which("Rscript")
-        and not subprocess.run(
-            ["Rscript", "-e", f"library({package}); library(data.table)"], capture_output=True
-        ).returncode
-    )
+def fixed_cost(call, frame):
+    few = frame.head(20)
+    return {"Part: the same on 20 rows": lambda: call(few)} if len(frame) <= 100_000 else {}
 
 
 @at_each_size("ols from pandas, 10 predictors")
 def from_pandas(rows, folder, count=10):
     frame, text = numbers(rows, count), formula(count)
     polars = pl.from_pandas(frame)
-    calls = {"ours": lambda: first(lw.ols(text, frame)), "polars-ds": lambda: report(polars, names(count))}
+    calls = {"ours": lambda: first(lw.ols(text, frame)), "polars-ds": lambda: polars_ds(polars, names(count))}
+    calls |= fixed_cost(lambda few: first(lw.ols(text, few)), frame)
     if rows > 100_000:
-        calls["polars-ds from the pandas frame"] = lambda: report(pl.from_pandas(frame), names(count))
+        calls["polars-ds from the pandas frame"] = lambda: polars_ds(pl.from_pandas(frame), names(count))
     return calls | ({"statsmodels": lambda: first(smf.ols(text, frame).fit())} if rows * count < 2e6 else {})
 
 
@@ -116,7 +88,8 @@ def penguins(folder):
 @at_each_size("ols from Polars")
 def from_polars(rows, folder):
     frame = pl.from_pandas(numbers(rows, 10))
-    return {"ours": lambda: first(lw.ols(formula(10), frame)), "polars-ds": lambda: report(frame, names(10))}
+    calls = {"ours": lambda: first(lw.ols(formula(10), frame)), "polars-ds": lambda: polars_ds(frame, names(10))}
+    return calls | fixed_cost(lambda few: first(lw.ols(formula(10), few)), frame)
 
 
 @at_each_size("ols from CSV", "2M", 2_000_000, suffix="csv")
@@ -124,8 +97,17 @@ def from_polars(rows, folder):
 def from_file(rows, folder, suffix):
     path = folder / f"table.{suffix}"
     getattr(pl.from_pandas(numbers(rows, 10)), f"write_{suffix}")(path)
-    read = partial(getattr(pl, f"read_{suffix}"), path, columns=["y", *names(10)])
-    return {"ours": lambda: first(lw.ols(formula(10), path)), "Polars, polars-ds": lambda: report(read(), names(10))}
+    used = ["y", *names(10)]
+    read = partial(getattr(pl, f"read_{suffix}"), path, columns=used)
+    by_arrow = {
+        "csv": lambda: pyarrow.csv.read_csv(path, convert_options=pyarrow.csv.ConvertOptions(include_columns=used)),
+        "parquet": lambda: pyarrow.parquet.ParquetFile(path).read(used),
+    }
+    return {
+        "ours": lambda: first(lw.ols(formula(10), path)),
+        "Polars, polars-ds": lambda: polars_ds(read(), names(10)),
+        "Part: Arrow's reading alone": lambda: by_arrow[suffix]() and None,
+    }
 
 
 @at_each_size("LinearRegression from NumPy, C order", order="C")
@@ -136,6 +118,16 @@ def from_numpy(rows, folder, order):
     return {
         "ours": lambda: leastwise.sklearn.LinearRegression().fit(x, y).coef_,
         "scikit-learn": lambda: linear_model.LinearRegression().fit(x, y).coef_,
+    } | fixed_cost(lambda few: leastwise.sklearn.LinearRegression().fit(x[: len(few)], y[: len(few)]), frame)
+
+
+@at_each_size("LogisticRegression from NumPy", "2M", 2_000_000)
+def classifier(rows, folder):
+    frame = numbers(rows, 10)
+    x, y = np.ascontiguousarray(frame[names(10)]), frame["event"].to_numpy()
+    return {
+        "ours": lambda: leastwise.sklearn.LogisticRegression().fit(x, y).coef_,
+        "scikit-learn": lambda: unpenalised_logistic().fit(x, y).coef_,
     }
 
 
@@ -180,11 +172,11 @@ def shapes(rows, folder, shape):
     polars = pl.from_pandas(frame)
     calls = {
         "ours": lambda: first(lw.ols(formula(10), frame, **ours)),
-        "polars-ds": lambda: report(polars, names(10), **theirs),
+        "polars-ds": lambda: polars_ds(polars, names(10), **theirs),
     }
     if shape == "weights":  # polars-ds 0.13 fails with weights on Polars 2, so it gets rows that are scaled already.
         scaled = polars.with_columns(one=1.0).select(pl.exclude("w") * pl.col("w").sqrt())
-        calls["polars-ds"] = lambda: report(scaled, [*names(10), "one"], add_bias=False)
+        calls["polars-ds"] = lambda: polars_ds(scaled, [*names(10), "one"], add_bias=False)
     return calls | ({"statsmodels": lambda: first(smf.ols(formula(10), frame).fit())} if shape == "twins" else {})
 
 
@@ -217,11 +209,24 @@ def logit(rows, folder):
     x, y = np.ascontiguousarray(frame[names(10)]), frame["event"].to_numpy()
     return {
         "ours": lambda: first(lw.logit(formula(10, "event"), frame))[0],
-        "scikit-learn (no errors)": lambda: (
-            linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y).coef_[0, 0]
-        ),
+        "scikit-learn (no errors)": lambda: unpenalised_logistic().fit(x, y).coef_[0, 0],
         "glum (no errors)": lambda: GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y).coef_[0],
     }
+
+
+@at_each_size("logit, odds ratios and effects", "1M", 1_000_000)
+def logistic_effects(rows, folder):
+    frame, text = numbers(rows, 5), formula(5, "event")
+
+    def ours():
+        fit = lw.logit(text, frame)
+        return fit.odds_ratios()["ci_upper"]["x0"], fit.effects()["se"][0]
+
+    def theirs():
+        fit = smf.logit(text, frame).fit(disp=0)
+        return np.exp(fit.conf_int()[1]["x0"]), fit.get_margeff().margeff_se[0]
+
+    return {"ours": ours, "statsmodels": theirs}
 
 
 @at_each_size("bayes, against our own ols")
@@ -278,6 +283,7 @@ METHODS = {
             outliers_influence.variance_inflation_factor(x, at) for x in [fit().model.exog] for at in range(5, 10)
         ],
     ),
+    "residuals": (lambda fit: fit().resid[:5], lambda fit: fit().resid[:5]),
     "Newey-West": (
         lambda fit: fit(cov="HAC", lags=8).bse["x0"],
         lambda fit: fit(cov_type="HAC", cov_kwds={"maxlags": 8, "use_correction": True}).bse["x0"],
@@ -319,16 +325,23 @@ for _name in METHODS:
 
 
 @at_each_size("fit and explain", "1M", 1_000_000, method="explain")
+@at_each_size("fit and steps", "1M", 1_000_000, method="steps")
+@at_each_size("logit and profile intervals", "1M", 1_000_000, method="profile")
+@at_each_size("bayes, a probability and 10,000 draws", "1M", 1_000_000, method="draws")
 @at_each_size("fit and plot", "1M", 1_000_000, method="plot")
 @at_each_size("fit and report", "1M", 1_000_000, method="report")
 def without_a_peer(rows, folder, method):
     frame = with_factors(numbers(rows, 5), g=5)
+    fit, posterior = (partial(model, formula(5, extra=" + g"), frame) for model in (lw.ols, lw.bayes))
     uses = {
-        "explain": lambda fit: fit.explain(),
-        "plot": lambda fit: fit.plot().savefig(folder / "p.png"),
-        "report": lambda fit: fit.report(folder / "r.html"),
+        "explain": lambda: fit().explain(),
+        "steps": lambda: lw.ols("y ~ x0", frame).steps(),
+        "profile": lambda: lw.logit(formula(5, "event"), frame).conf_int(method="profile").size,
+        "draws": lambda: ((found := posterior()).probability("x0 > 0"), found.draws(10_000)),
+        "plot": lambda: fit().plot().savefig(folder / "p.png"),
+        "report": lambda: fit().report(folder / "r.html"),
     }
-    return {"ours": lambda: uses[method](lw.ols(formula(5, extra=" + g"), frame)) and None}
+    return {"ours": lambda: uses[method]() and None}
 
 
 @case("save and load, a fit to 100,000 rows")
@@ -351,58 +364,86 @@ def correlate(rows, folder):
         "ours": lambda: lw.correlate(frame)["estimate"][0],
         "pandas (no tests)": lambda: frame.corr().iloc[0, 1],
         "Polars (no tests)": lambda: polars.corr()[0, 1],
-    }
+    } | fixed_cost(lw.correlate, frame)
 
 
-@case("leastwise fit --no-checks, 300 rows of CSV", 300, command="fit")
-@case("leastwise fit --no-checks, 100,000 rows of CSV", 100_000, command="fit")
-@case("leastwise fit --no-checks, 1 GB of CSV", 4_900_000, command="fit")
-@at_each_size("leastwise predict, CSV to CSV", "2M", 2_000_000, command="predict")
-@at_each_size("leastwise compare", "2M", 2_000_000, command="compare")
-@at_each_size("leastwise correlate", "2M", 2_000_000, command="correlate")
-def commands(rows, folder, command):
-    frame, path, text = numbers(rows, 10), folder / "table.csv", formula(10)
+def saved_as_csv(rows, folder):
+    """The table, its path, and the start of a script that reads it with pandas, and with Polars."""
+    frame, path = numbers(rows, 10), folder / "table.csv"
     pl.from_pandas(frame).write_csv(path)
-    ours = partial(process, "-m", "leastwise", command)
     with_pandas = f"import pandas as pd, statsmodels.formula.api as smf; d = pd.read_csv('{path}'); "
-    with_polars = f"import polars as pl; d = pl.read_csv('{path}'); "
-    if command == "fit":
-        slope = (
-            f"import polars_ds as pds; print(d.select(pds.lin_reg_report(*{names(10)}, target='y', "
-            "add_bias=True).alias('r')).unnest('r')[0, 1])"
+    return frame, path, with_pandas, f"import polars as pl; d = pl.read_csv('{path}'); "
+
+
+def start_up(path, *more):
+    """The libraries' imports with nothing of ours, and with them a large file's reading."""
+    imports = (
+        f"import {', '.join(['numpy, scipy.special, pyarrow.compute, pyarrow.csv, chardet, clevercsv, typer', *more])}"
+    )
+    if path.stat().st_size < 1e8:
+        return {"Part: the libraries' imports": process("-c", imports, answer=str)}
+    read = f"{imports}; pyarrow.csv.read_csv('{path}')"
+    return {"Part: the libraries' imports, and Arrow's reading": process("-c", read, answer=str)}
+
+
+command = partial(process, "-m", "leastwise")
+
+
+@case("leastwise fit --no-checks, 1 GB of CSV", 4_900_000, "--no-checks")
+@case("leastwise fit --no-checks, 100,000 rows of CSV", 100_000, "--no-checks")
+@case("leastwise fit --no-checks, 300 rows of CSV", 300, "--no-checks")
+@case("leastwise fit with its checks, 300 rows of CSV", 300, "--checks")
+def fit_command(rows, flag, folder):
+    _, path, with_pandas, with_polars = saved_as_csv(rows, folder)
+    report = f"pds.lin_reg_report(*{names(10)}, target='y', add_bias=True).alias('r')"
+    calls = {
+        "ours": command(
+            "fit", path, formula(10), flag, "--json", answer=lambda out: json.loads(out)["coefficients"][1]["estimate"]
+        ),
+        "Polars, polars-ds": process(
+            "-c", f"{with_polars}import polars_ds as pds; print(d.select({report}).unnest('r')[0, 1])"
+        ),
+    }
+    if rows < 1e6:
+        calls["pandas, statsmodels"] = process(
+            "-c", f"{with_pandas}print(smf.ols('{formula(10)}', d).fit().params['x0'])"
         )
-        calls = {
-            "ours": ours(
-                path, text, "--no-checks", "--json", answer=lambda out: json.loads(out)["coefficients"][1]["estimate"]
-            ),
-            "Polars, polars-ds": process("-c", with_polars + slope),
-        }
-        return calls | (
-            {"pandas, statsmodels": process("-c", with_pandas + f"print(smf.ols('{text}', d).fit().params['x0'])")}
-            if rows < 1e6
-            else {}
-        )
-    if command == "compare":
-        return {
-            "ours": ours(path, "y ~ x0", text, "--json", answer=lambda out: json.loads(out)[1]["statistic"]),
-            "pandas, statsmodels": process(
-                "-c", with_pandas + f"print(smf.ols('{text}', d).fit().compare_f_test(smf.ols('y ~ x0', d).fit())[0])"
-            ),
-        }
-    if command == "correlate":
-        return {
-            "ours": ours(path, "--json", answer=lambda out: json.loads(out)[0]["estimate"]),
-            "Polars (no tests)": process("-c", with_polars + "print(d.corr()[0, 1])"),
-        }
-    lw.ols(text, frame[:300]).save(folder / "m.json")
-    smf.ols(text, frame[:300]).fit().save(folder / "m.pickle")
-    score = f"m = pd.read_pickle('{folder / 'm.pickle'}'); "
-    score += f"d.join(m.get_prediction(d).summary_frame()).to_csv('{folder / 'out.csv'}')"
+    return calls | start_up(path)
+
+
+@at_each_size("leastwise compare", "2M", 2_000_000)
+def compare_command(rows, folder):
+    _, path, with_pandas, _ = saved_as_csv(rows, folder)
+    test = f"smf.ols('{formula(10)}', d).fit().compare_f_test(smf.ols('y ~ x0', d).fit())[0]"
+    return {
+        "ours": command(
+            "compare", path, "y ~ x0", formula(10), "--json", answer=lambda out: json.loads(out)[1]["statistic"]
+        ),
+        "pandas, statsmodels": process("-c", f"{with_pandas}print({test})"),
+    } | start_up(path)
+
+
+@at_each_size("leastwise correlate", "2M", 2_000_000)
+def correlate_command(rows, folder):
+    _, path, _, with_polars = saved_as_csv(rows, folder)
+    return {
+        "ours": command("correlate", path, "--json", answer=lambda out: json.loads(out)[0]["estimate"]),
+        "Polars (no tests)": process("-c", f"{with_polars}print(d.corr()[0, 1])"),
+    } | start_up(path)
+
+
+@at_each_size("leastwise predict, CSV to CSV", "2M", 2_000_000)
+def predict_command(rows, folder):
+    frame, path, with_pandas, _ = saved_as_csv(rows, folder)
+    ours, theirs, output = folder / "m.json", folder / "m.pickle", folder / "out.csv"
+    lw.ols(formula(10), frame[:300]).save(ours)
+    smf.ols(formula(10), frame[:300]).fit().save(theirs)
+    score = f"d.join(pd.read_pickle('{theirs}').get_prediction(d).summary_frame()).to_csv('{output}')"
 
     def written(column):
-        return lambda _: pd.read_csv(folder / "out.csv", nrows=3)[column]
+        return lambda _: pd.read_csv(output, nrows=3)[column]
 
     return {
-        "ours": ours(folder / "m.json", path, "--output", folder / "out.csv", answer=written("pi_upper")),
+        "ours": command("predict", ours, path, "--output", output, answer=written("pi_upper")),
         "pandas, statsmodels": process("-c", with_pandas + score, answer=written("obs_ci_upper")),
-    }
+    } | start_up(path, "pandas")

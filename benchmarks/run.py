@@ -50,10 +50,12 @@ def measure(title):
                     best[name], turns = min(best[name], results[name].seconds), turns + 1
                     spent[name] += time.perf_counter() - before
     ours, want = best.pop("ours"), results["ours"].answer
+    parts = {name.removeprefix("Part: "): best.pop(name) for name in list(best) if name.startswith("Part: ")}
+    shares = "; ".join(f"{name}: {seconds / ours:.0%}" for name, seconds in parts.items())
     peers = sorted(best, key=best.get)
     ratios = "; ".join(f"{name} {duration(best[name])} (**{best[name] / ours:.1f}×**)" for name in peers)
     agreed = "; ".join(digits(want, results[name].answer) for name in peers if want is not None)
-    return f"| {title} | {duration(ours)} | {ratios or 'none'} | {peak:.0f} MB | {agreed} |"
+    return f"| {title} | {duration(ours)} | {ratios or 'none'} | {peak:.0f} MB | {agreed} | {shares} |"
 
 
 def duration(seconds):
@@ -66,8 +68,8 @@ def digits(ours, theirs):
 
 
 if __name__ == "__main__":
-    print("| Work | Ours | Peers, fastest first (their time over ours) | Our peak memory | Digits agreeing |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| Work | Ours | Peers, fastest first (their time over ours) | Our peak | Digits agreeing | Of our time |")
+    print("|" + " --- |" * 6)
     compileall.compile_dir(Path(leastwise.__file__).parent, quiet=1)  # As an installer does.
     titles = [title for title in CASES if not sys.argv[1:] or any(word in title for word in sys.argv[1:])]
     for title in titles:

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,11 +13,14 @@ from support import close
 import leastwise as lw
 from leastwise.sklearn import LinearRegression, LogisticRegression
 
+# scikit-learn 1.10 replaces C by alpha.
+NO_PENALTY = {"alpha": 0} if hasattr(linear_model.LogisticRegression(), "alpha") else {"C": np.inf}
+
 PAIRS = [
     (LinearRegression, linear_model.LinearRegression, "bwt"),
     (
         LogisticRegression,
-        lambda **options: linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12, **options),
+        partial(linear_model.LogisticRegression, solver="newton-cholesky", tol=1e-12, **NO_PENALTY),
         "low",
     ),
 ]
