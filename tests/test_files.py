@@ -5,9 +5,11 @@ import csv
 import datetime
 import gzip
 import io
+import itertools
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -17,10 +19,10 @@ from hypothesis import strategies as st
 from support import close, notes, refused
 
 import leastwise as lw
-from leastwise.sources.arrays import TYPED
 from leastwise.sources.dates import read_dates
 from leastwise.sources.evidence import looks
 from leastwise.sources.numerals import MISSING_NUMBERS, read_numbers
+from leastwise.sources.spelling import TYPED
 
 TABLE = pd.read_csv(ROOT / "examples/penguins.csv").dropna().iloc[::3].reset_index(drop=True)
 TABLE = TABLE[["species", "bill_length_mm", "body_mass_g", "island"]].astype({"body_mass_g": int})
@@ -98,7 +100,7 @@ SAME = {
     "trailing delimiters": (text(HEADER, *(f"{line}," for line in LINES)), ""),
     "bzip2 at its fastest": (bz2.compress(CLEAN.encode(), 1), ""),
     "R's write.table": (as_r_writes(" "), "spaces"),
-    "R's write.table with tabs": (as_r_writes("\t"), ""),
+    "R's write.table with tabs": (as_r_writes("\t"), "start with their names"),
     "dirt elsewhere": (with_cell("island", "#REF! \x01"), ""),
     "padded level": (with_cell("species", "Gentoo\u00a0"), ""),
 }
@@ -126,6 +128,10 @@ REFUSED = {
     "case": (with_cell("species", "gentoo"), ["lower(species)", "C(species)"]),
     "long row": (with_cell("island", "a,b"), ["line 60", "5 cells"]),
     "a cell too many in every row": (TABLE.to_csv(index_label=False), ["line 2", "5 cells", "name of its own"]),
+    "a decimal comma too many": (
+        '"species","bill_length_mm","body_mass_g"\n"a",1,3,7\n"b",2,4,1\n"c",3,6,2\n',
+        ["4 cells"],
+    ),
     "short row": (text(HEADER, *LINES[:58], "Gentoo,1,2", *LINES[58:]), ["line 60", "3 cells"]),
     "cut off": (CLEAN[:-13], [f"line {len(LINES) + 1}", "cut off"]),
     "cut off in the first cell": (CLEAN + "Chinst", ["cut off"]),
@@ -402,13 +408,16 @@ def test_gaps_can_be_stated_for_one_column(saved):
     assert fit.nobs == 5 and "alley[T.paved]" in fit.params
     assert fit.predict(path).notna().sum() == 5 and len(fit.effects(at={"alley": "NA"})) == 2
     refused(lambda: lw.ols("y ~ x", lw.read(path, missing={"x": []})), "'NA'", "line 3")
+    assert lw.ols("y ~ x", lw.read(path, missing={" X": ["NA", 5]})).nobs == 4
+    refused(lambda: lw.correlate(lw.read({"x": [1, 2], "X": [2, 3]}, missing={"x": [2]})), "too like")
     refused(lambda: lw.ols("y ~ x", lw.read(path, missing={"aley": []})), "Did you mean 'alley'")
 
 
 def test_new_rows_take_the_fits_words_for_a_gap(saved):
     path = saved(with_cell("bill_length_mm", "n.d."))
-    predicted = lw.ols(FORMULA, lw.read(path, missing=["n.d."])).predict(path)
-    assert np.flatnonzero(predicted.isna()).tolist() == [58]
+    fit = lw.ols(FORMULA, lw.read(path, missing=["n.d."]))
+    for new in (path, saved(with_cell("bill_length_mm", "NA"), "new.csv")):
+        assert np.flatnonzero(fit.predict(new).isna()).tolist() == [58]
 
 
 def test_new_rows_in_another_unit_are_noticed(saved):
@@ -433,5 +442,21 @@ def test_times_with_a_zones_name_are_no_factor(zone):
 def test_a_merged_cell_speaks_for_each_of_its_rows(tmp_path):
     TABLE.sort_values("species").set_index(["species", "island"]).to_excel(tmp_path / "merged.xlsx", merge_cells=True)
     fit = lw.ols(FORMULA, tmp_path / "merged.xlsx")
-    assert fit.nobs == len(TABLE)
+    assert fit.nobs == len(TABLE) and "Merged cells" in notes(fit)
     close(fit.params, WANT.params, 11)
+
+
+def test_a_row_merged_over_two_lines_counts_once(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], [1, 2], [], [2, 5], [], [4, 7], []]:
+        book.active.append(row)
+    for line, column in itertools.product((2, 4, 6), "AB"):
+        book.active.merge_cells(f"{column}{line}:{column}{line + 1}")
+    book.save(tmp_path / "tall.xlsx")
+    assert lw.ols("y ~ x", tmp_path / "tall.xlsx").nobs == 3
+
+
+@pytest.mark.parametrize("typed", ["Gentoo.", "Ｇｅｎｔｏｏ", "Gen too"])
+def test_a_level_typed_in_two_ways_is_pointed_out(typed, saved):
+    with pytest.warns(lw.LeastwiseWarning, match="typed in two ways"):
+        lw.ols(FORMULA, saved(with_cell("species", typed)))

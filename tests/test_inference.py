@@ -1,5 +1,7 @@
 """Tests, effects, adjustment, comparison and validation, against refits, exact algebra and simulation."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -265,3 +267,39 @@ def test_correlations_use_each_pairs_own_rows(penguins, engine):
 def test_a_column_of_the_same_name_and_other_values_does_not_nest(birthwt):
     other = birthwt.assign(lwt=birthwt.lwt.to_numpy()[::-1])
     assert lw.compare(lw.ols("bwt ~ lwt", birthwt), lw.ols("bwt ~ lwt + age", other))["p"].isna().all()
+
+
+@pytest.fixture
+def graded(random):
+    return pd.DataFrame({"k": random.integers(1, 5, 400), **dict(zip("xze", random.normal(size=(3, 400))))})
+
+
+def test_a_column_that_is_a_factor_and_a_number_is_set_as_both(graded, engine):
+    data = graded.assign(z=graded.z + 10).eval("y = k * z + 5 * x * (k == 2) + e")
+    fit = lw.ols("y ~ C(k) * x + k:z", data)
+    close(fit.means("k")["estimate"], [fit.predict(data.assign(k=k)).mean() for k in (1, 2, 3, 4)])
+    slopes = fit.effects(at={"k": [1, 2]}, variables="x")["estimate"]
+    close(slopes, fit.params["x"] + np.array([0, fit.params["C(k)[T.2]:x"]]))
+    typical = {name: np.quantile(data[name], 0.5, method="lower") for name in "xz"}
+    close(fit.plot("effects", variable="k").axes[0].lines[0].get_ydata(), fit.predict({"k": [1, 2, 3, 4], **typical}))
+
+
+def test_a_comparison_crossed_with_its_own_column_is_a_jump(graded):
+    fit = lw.ols("y ~ x * I(x > -0.5)", graded.eval("y = (3 * (x + 0.5) + 2) * (x > -0.5) + e / 100"))
+    jump = np.diff(fit.predict({"x": [-0.5, -0.5 + 1e-12]})).item()
+    close(fit.effects()["estimate"].iloc[-1], jump)
+    assert f"Right where x is -0.5, having x > -0.5 goes with {jump:.4f} higher" in fit.explain()
+
+
+def test_a_level_within_one_cluster_is_pointed_out(graded, engine):
+    data = graded.assign(g=np.where(graded.index % 40, graded.k, 9), c=graded.index % 40)
+    with pytest.warns(lw.LeastwiseWarning, match="levels of g lies within one cluster: '9'"):
+        lw.ols("e ~ x + C(g)", data, cluster="c")
+
+
+def test_sentences_hold_no_nan_and_no_odds_of_zero(graded):
+    wild = graded.assign(q=graded.index % 130, v=graded.index % 130 * 2.0, y=graded.e + 20 * (graded.index == 5))
+    twins = graded.assign(z=graded.x + graded.z / 20, b=graded.x + graded.e > 0).head(60)
+    texts = [lw.ols("y ~ C(q) + v", wild).check()["influence"].message, lw.logit("b ~ x + z", twins).explain()]
+    texts.append(lw.ols("y ~ sqrt(k)", graded.assign(k=graded.k - 1, y=graded.e + graded.k)).explain())
+    assert not re.search(r"(?i)\bnan\b|with 0 times", " ".join(texts))

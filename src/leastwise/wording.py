@@ -1,6 +1,7 @@
 """The phrases that messages share. Users' text goes through them, so that it stays text."""
 
 import difflib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -33,7 +34,7 @@ def counted(count: int, noun: str) -> str:
 def suggestion(word: str, choices: Iterable[str], what: str) -> str:
     """A sentence that offers the choice nearest to `word`, or else lists the choices."""
     by_lower = {choice.lower(): choice for choice in choices if choice}
-    if close := difflib.get_close_matches(word.lower()[:100], list(by_lower)[:20_000], n=1):
+    if close := difflib.get_close_matches(str(word).lower()[:100], list(by_lower)[:20_000], n=1):
         return f"Did you mean {quoted(by_lower[close[0]])}?"
     return f"The {what} are {listed([quoted(choice) for choice in by_lower.values()], 12) or 'none'}."
 
@@ -50,3 +51,11 @@ def provided(condition: object, text: str) -> str:
 def significant(value: float, digits: int = 2) -> str:
     """To so many digits, and with an exponent only when it is very large or very small."""
     return f"{float(f'{value:.{digits}g}'):.10g}"
+
+
+def p_figure(p: float) -> str:
+    return "NaN" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_figure(p)}"

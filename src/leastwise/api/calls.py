@@ -54,7 +54,7 @@ def fit_model(
     given = Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
     fit, frame = fit_table(model, formula, table, options, exclude)
     used, scan = fit.design.formula.columns, frame.source.scan
-    if unused := [name for name in (*given.units, *given.labels, *table.options.missing_in) if name not in used]:
+    if unused := [name for name in (*given.units, *given.labels) if name not in used]:
         table.names([*used, *unused])  # Refuses a misspelt column.
     naming = Naming({**scan.units, **given.units}, {**scan.labels, **given.labels})
     announce(fit.notes)

@@ -40,7 +40,9 @@ def read(
         header=_header(header),
         totals=totals,
         missing=None if missing is None or isinstance(missing, Mapping) else _words(missing),
-        missing_in={name: _words(words) for name, words in missing.items()} if isinstance(missing, Mapping) else {},
+        missing_in={str(name): _words(words) for name, words in missing.items()}
+        if isinstance(missing, Mapping)
+        else {},
         scheduler=scheduler,
     )
     return DataFile(path, options)

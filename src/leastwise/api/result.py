@@ -21,7 +21,8 @@ from leastwise.diagnostics.inflation import inflation_by_term
 from leastwise.errors import LeastwiseError, Note, RowsUnavailableError, announce, warn
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects
-from leastwise.inference.predictions import Predictor, Trouble, frame_to_predict, largest_leverage, table_columns
+from leastwise.inference.new_rows import frame_to_predict
+from leastwise.inference.predictions import Predictor, Trouble, largest_leverage, table_columns
 from leastwise.inference.scales import quantity, response
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.models.fit import Fit

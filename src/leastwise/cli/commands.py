@@ -21,9 +21,9 @@ from leastwise.present import summary
 from leastwise.present.output import format_of, refuse_overwriting, replacing
 from leastwise.present.records import as_records, fit_record
 from leastwise.present.relations import relations
-from leastwise.present.text import aligned, figure, p_figure, wrapped
+from leastwise.present.text import aligned, figure, wrapped
 from leastwise.sources import DataFile, Header, open_new_rows, open_table
-from leastwise.wording import printable
+from leastwise.wording import p_figure, printable
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 

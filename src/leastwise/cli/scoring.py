@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from leastwise.api.result import Result
 from leastwise.errors import LeastwiseError, Note
-from leastwise.inference.predictions import Predictor, Trouble, frame_to_predict, table_columns
+from leastwise.inference.new_rows import frame_to_predict
+from leastwise.inference.predictions import Predictor, Trouble, table_columns
 from leastwise.inference.scales import natural_scale, quantity, untransformed
 from leastwise.present.text import aligned, figure, level_text, with_unit
 from leastwise.sources import Block, Need, Table
@@ -59,7 +60,7 @@ class Scoring:
         if found["estimate"] is None:
             causes = "".join(f" {note}" for note in self.notes())
             raise LeastwiseError(f"There is no prediction for this case.{causes} Check its values.")
-        unit = provided(self.fit.model != "logit", self.result._naming.unit_of(untransformed(self.fit)))
+        unit = provided(not self.fit.binary, self.result._naming.unit_of(untransformed(self.fit)))
 
         def shown(*names: str) -> str:
             precision = min(found["se"] or 0, abs(found["estimate"]))

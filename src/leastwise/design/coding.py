@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.design.expressions import evaluate
 from leastwise.design.structure import Part, Structure
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, Variable
@@ -39,6 +40,14 @@ class Factor:
     @property
     def name(self) -> str:
         return self.column or self.variable.label
+
+    @property
+    def threshold(self) -> dict[str, float]:
+        """For a comparison of one column with a number: that column, at that number."""
+        for column, limit in permutations(self.variable.expression.operands, 2):
+            if column.kind == "column" and not limit.columns:
+                return {str(column.value): float(evaluate(limit, {}, {}))}
+        return {}
 
     @property
     def baseline(self) -> int:

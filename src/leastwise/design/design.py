@@ -127,6 +127,14 @@ class Design:
         ends = list(accumulate(counts.values(), initial=0))
         return {term: range(start, end) for term, start, end in zip(counts, ends, ends[1:])}
 
+    def is_numeric(self, column: str) -> bool:
+        """A column that is also a factor, as in C(year) + state:year, can be set only to its levels."""
+        return column in self.numbers and all(factor.column != column for factor in self.factors)
+
+    def is_tied(self, factor: Factor) -> bool:
+        """Whether a column of the factor is also used as a number, which must then change along with it."""
+        return any(name in atom.columns for atom in self.structure.atoms[:-1] for name in factor.variable.columns)
+
     def is_date(self, column: str) -> bool:
         return self.numbers[column].kind == "date"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -69,6 +69,18 @@ class ModelFrame:
         levels = self.design.factor_of(name).find(self.source.levels[name].levels)
         known, first = np.unique(levels, return_index=True)
         return np.asarray(first[known >= 0])
+
+    def setting(self, values: Mapping[str, Any]) -> Block:
+        """Columns at numbers, or at levels given by their codes in the source, for `Block.overridden`."""
+        setting = Block(0, 0)
+        for name, value in values.items():
+            if self.design.is_numeric(name):
+                setting.numbers[name] = value
+            else:
+                setting.codes[name] = value
+                if name in self.design.numbers:
+                    setting.numbers[name] = self.source.level_numbers(name)[value]
+        return setting
 
     def with_labels(self, names: Sequence[str]) -> ModelFrame:
         """The same rows, with further columns read as labels."""

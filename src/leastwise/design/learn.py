@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,21 +21,17 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Formula, Variable, spell, term_label
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Source
-from leastwise.wording import listed, quoted
+from leastwise.wording import quoted
 
 
 @dataclass(frozen=True)
 class Learned:
     frame: ModelFrame
     gram: Gram
-    census: Census
+    nobs: int
     log_weights: float
     ranges: dict[str, tuple[float, float]]
     notes: list[Note]
-
-    @property
-    def nobs(self) -> int:
-        return self.census["kept"]
 
     @property
     def guarded(self) -> ModelFrame:
@@ -69,7 +66,7 @@ def learn(
     if census["kept"] + census["excluded"] == source.size:
         frame = replace(frame, mask=replace(mask, spotless=True))
     notes = [*source.scan.notes, *census.notes(), *_notes(frame.design)]
-    return Learned(frame, moments.gram(frame.design), census, log_weights, ranges, notes)
+    return Learned(frame, moments.gram(frame.design), census["kept"], log_weights, ranges, notes)
 
 
 def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
@@ -146,18 +143,26 @@ def _notes(design: Design) -> Iterator[Note]:
         if len(factor.levels) == 1:
             cause = f"{factor.variable.label} has the one level {quoted(factor.levels[0])} in these rows"
             yield Note(f"{cause}, so it has no effect to estimate.", serious=True)
-        elif factor.column and (twins := _case_twins(factor.levels)):
-            cause = f"The levels {listed(list(map(quoted, twins)))} of {factor.column} differ only in case."
+        elif factor.column and (twins := _twins(factor.levels, str.lower)):
+            cause = f"The levels {twins} of {factor.column} differ only in case."
             merge = f"Write lower({spell(factor.column)}) to merge them"
             if factor.variable.kind == "auto" and not design.labels[factor.column].declared:
                 raise LeastwiseError(f"{cause} {merge}, or C({spell(factor.column)}) to keep them apart.")
             yield Note(f"{cause} They were kept apart. {merge}.", serious=True)
+        elif factor.variable.kind == "auto" and (twins := _twins(factor.levels, _as_read)):
+            cause = f"The levels {twins} of {factor.column} look like one that was typed in two ways."
+            yield Note(f"{cause} They were kept apart: if they are the same, correct the data.", serious=True)
 
 
-def _case_twins(levels: Sequence[str]) -> tuple[str, str] | None:
-    """The first two levels that differ only in case."""
+def _as_read(level: str) -> str:
+    """Without regard to the width of its letters, its spacing or a closing stop."""
+    return "".join(unicodedata.normalize("NFKC", level).split()).rstrip(".,;\0")
+
+
+def _twins(levels: Sequence[str], key: Callable[[str], str]) -> str | None:
+    """The first two levels that have the same key."""
     seen: dict[str, str] = {}
     for level in levels:
-        if (first := seen.setdefault(level.lower(), level)) != level:
-            return first, level
+        if (first := seen.setdefault(key(level), level)) != level:
+            return f"{quoted(first)} and {quoted(level)}"
     return None

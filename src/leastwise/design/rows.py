@@ -53,9 +53,13 @@ class Rows:
         return np.asarray(self.floats[self.design.structure.outcome])
 
     @property
+    def ones(self) -> Array:
+        return np.asarray(self.floats[self.design.structure.one])
+
+    @property
     def row_weights(self) -> Array:
         """`weights`, or ones if there are none."""
-        return self.floats[-1] if self.weights is None else self.weights
+        return self.ones if self.weights is None else self.weights
 
     @property
     def floats(self) -> Array:

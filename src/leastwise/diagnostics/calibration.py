@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from leastwise.diagnostics.findings import SOME, Finding, Verdict, nothing_seen, p_text
+from leastwise.diagnostics.findings import SOME, Finding, Verdict, nothing_seen
 from leastwise.diagnostics.patterns import Residuals, curves, standardised
 from leastwise.diagnostics.suspects import VISIBLE
 from leastwise.numerics.doubledouble import Array
+from leastwise.wording import p_text
 
 _WIDE_GAP = 0.15  # As the size of a pattern.
 

@@ -29,7 +29,7 @@ def check(fit: Fit, frame: ModelFrame) -> Checked:
     """A Bayesian fit shares its assumptions with least squares, and is checked through it."""
     examination = examine(fit.data_alone, frame)
     if obstacle := _obstacle(examination.sample):
-        own = ["calibration"] if fit.model == "logit" else ["spread", "normality"]
+        own = ["calibration"] if fit.binary else ["spread", "normality"]
         findings = [Finding(name, "unknown", obstacle) for name in ("linearity", *own, "independence", "influence")]
     else:
         findings = _with_and_without_wild_rows(examination, fit, frame)
@@ -51,16 +51,18 @@ def _obstacle(sample: Sample) -> str | None:
 def _with_and_without_wild_rows(examination: Examination, fit: Fit, frame: ModelFrame) -> list[Finding]:
     """Wild rows are set aside before the errors are judged, unless another fault is what makes them look wild."""
     wild = wild_rows(examination, frame)
-    without = _on_residuals(wild.without or examination, fit, examination.sample)
+    of_the_rest = _on_residuals(wild.without or examination, fit, examination.sample)
     if not wild.without:
-        return [*without.findings, wild.finding]
-    with_them = _on_residuals(examination, fit, examination.sample)
-    if without.shape.verdict == "matters" and any(_mends(found.shape, examination) for found in (without, with_them)):
-        return [*with_them.findings, wild.excused("They fit once the missed pattern is taken in: see linearity.")]
-    if without.long_tailed:
+        return [*of_the_rest.findings, wild.finding]
+    of_all = _on_residuals(examination, fit, examination.sample)
+    if of_the_rest.shape.verdict == "matters" and any(
+        _mends(found.shape, examination) for found in (of_the_rest, of_all)
+    ):
+        return [*of_all.findings, wild.excused("They fit once the missed pattern is taken in: see linearity.")]
+    if of_the_rest.long_tailed:
         excused = wild.excused("They are only the far end of long-tailed errors.")
-        return [*with_them.findings, wild.finding if wild.gross else excused]
-    return [*without.findings, wild.finding]
+        return [*of_all.findings, wild.finding if wild.gross else excused]
+    return [*of_the_rest.findings, wild.finding]
 
 
 def _mends(shape: Finding, examination: Examination) -> bool:
@@ -88,7 +90,7 @@ def _on_residuals(examination: Examination, fit: Fit, whole: Sample) -> _OnResid
     suspect = worst_suspect(residuals)
     missed = suspect.pattern if suspect and suspect.verdict != "fine" else None
     shape, order = linearity(residuals, suspect), independence(examination.neighbours, residuals, missed, fit)
-    if fit.model == "logit":
+    if fit.binary:
         return _OnResiduals(shape, [order, calibration(residuals, shape)])
     if missed and missed.share > 0.99:
         hidden = "The missed pattern hides the errors. Mend it first."

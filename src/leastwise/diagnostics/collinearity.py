@@ -1,6 +1,5 @@
 """The finding on overlap among variables. The powers of one count together, and interactions are left aside."""
 
-import math
 from itertools import chain
 
 import numpy as np
@@ -41,6 +40,10 @@ def collinearity(fit: Fit) -> Finding:
     if not (vague := _vague(fit, variables, inflation)):
         return Finding("collinearity", "minor", f"{seen} The intervals shown already allow for it.", None, names)
     result = "Their separate effects are poorly known, though the overlap does predictions no harm."
+    if not fit.dispersion > 0:
+        return Finding(
+            "collinearity", "matters", f"{seen} {result}", "Collect more rows, or leave one of them out.", names
+        )
     if not (dropped := _dispensable(fit, variables, vague)):
         advice = "The fit needs them all, so keep them, and read their effects together rather than one by one."
         return Finding("collinearity", "matters", f"{seen} {result}", advice, names)
@@ -102,7 +105,7 @@ def _dispensable(fit: Fit, variables: _Variables, vague: list[tuple[str, ...]]) 
     def cost(dropped: list[tuple[str, ...]]) -> tuple[float, int]:
         """A chi-square, and its degrees of freedom."""
         hypotheses = dropping(fit.solution, fit.design.columns_of(_terms_of(fit, variables, dropped)))
-        return projection(tested(fit.solution, hypotheses)) / (fit.dispersion or math.nan), len(hypotheses)
+        return projection(tested(fit.solution, hypotheses)) / fit.dispersion, len(hypotheses)
 
     dropped, inflation = list[tuple[str, ...]](), _inflation(fit, variables)
     for columns in sorted(vague, key=lambda columns: cost([columns]))[:_MOST_DROPPED]:

@@ -48,10 +48,6 @@ def nothing_seen(name: str, df: int, message: str) -> Finding:
     return Finding(name, "fine", message)
 
 
-def p_text(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
-
-
 class Findings:
     """Look a finding up by name, or iterate over them worst first."""
 

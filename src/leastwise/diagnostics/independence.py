@@ -5,12 +5,12 @@ import math
 import numpy as np
 from scipy import special
 
-from leastwise.diagnostics.findings import SOME, Finding, nothing_seen, p_text, verdict_on
+from leastwise.diagnostics.findings import SOME, Finding, nothing_seen, verdict_on
 from leastwise.diagnostics.neighbours import Neighbours
 from leastwise.diagnostics.patterns import Pattern, Residuals
 from leastwise.models.fit import Fit
 from leastwise.models.sandwich import lags_of
-from leastwise.wording import provided, significant
+from leastwise.wording import p_text, provided, significant
 
 _STREAKY = 0.2  # The correlation that matters. A negative one only makes intervals too wide, and may be twice that.
 

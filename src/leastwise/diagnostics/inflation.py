@@ -19,8 +19,7 @@ def _log_volume(rows: Array) -> float:
 
 def _slopes(solution: Solution, centred: bool) -> tuple[list[Term], Array]:
     """The term of each slope, and a root of the slopes' cross-products, which their covariance is the inverse of."""
-    columns = solution.design.columns
-    slopes = [at for at, column in enumerate(columns) if column.term and column.name and solution.kept[at]]
+    columns, slopes = solution.design.columns, solution.slopes
     loading = (rounded(solution.working) if centred else solution.uncentred)[slopes, solution.directions]
     norms = np.linalg.norm(loading, axis=1, keepdims=True)
     return [columns[at].term for at in slopes], np.linalg.inv(row_triangle(loading / norms).T) / norms
@@ -33,8 +32,7 @@ def inflation_by_term(fit: Fit) -> dict[Term, float]:
     apart = products
     if eliminated is not None and terms:
         smaller = without_levels(fit.gram, solution)[0]
-        loose = [at for at, column in enumerate(fit.design.columns) if column.term and column.name and smaller.kept[at]]
-        apart = _slopes(smaller, centred=False)[1][solution.kept[loose]]
+        apart = _slopes(smaller, centred=False)[1][solution.kept[smaller.slopes]]
     found = {}
     for term in filter(None, fit.design.formula.terms):
         own = [at for at, other in enumerate(terms) if other == term or term == eliminated]

@@ -13,7 +13,7 @@ def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
     leverage = np.minimum(seen.leverage, 1)
     with np.errstate(all="ignore"):
         squares = np.square(seen.pearson) / seen.room
-        if fit.model == "logit":
+        if fit.binary:
             deviance = rows.weighted(fit.family.deviance(rows.outcome, seen.predictor))
             external = deviance + leverage * squares
         else:

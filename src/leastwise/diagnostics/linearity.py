@@ -1,10 +1,10 @@
 """The finding on curves and interactions that the model leaves out."""
 
-from leastwise.diagnostics.findings import Finding, nothing_seen, p_text
+from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.remedies import settling_formula
 from leastwise.diagnostics.suspects import LARGE, Suspect
-from leastwise.wording import provided, significant
+from leastwise.wording import p_text, provided, significant
 
 
 def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:

@@ -26,7 +26,7 @@ class Neighbours(NamedTuple):
 def neighbour_sums(fit: Fit, rows: Rows, seen: Observed) -> Run:
     """They merge in row order, and are then those of `Neighbours`."""
     variance, cluster = fit.solution.level_variance, fit.options.cluster
-    levels = rows.floats[-1] if variance is None else rows.levels
+    levels = rows.ones if variance is None else rows.levels
     clusters = rows.labels(cluster) if cluster else rows.positions
     run = np.vstack([seen.loading, seen.pearson, rows.outcome, seen.roots, levels, clusters])
     return Run.of(run, 1, partial(_kernel, variance))

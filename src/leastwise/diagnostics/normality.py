@@ -5,12 +5,12 @@ import math
 import numpy as np
 from scipy import special
 
-from leastwise.diagnostics.findings import Finding, nothing_seen, p_text
+from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals, standardised
 from leastwise.diagnostics.remedies import log_that_settles
 from leastwise.diagnostics.scatter import Shape, Spread, shape_of
 from leastwise.numerics.doubledouble import Array
-from leastwise.wording import significant
+from leastwise.wording import p_text, significant
 
 
 def normality(residuals: Residuals, spread: Spread, nobs: int) -> Finding:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class WildRows:
 def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
     extremes, fit = examination.extremes, examination.extremes.fit
     if fit.df_resid < 3:
-        return WildRows(nothing_seen("influence", fit.df_resid, ""))
+        return WildRows(Finding("influence", "unknown", "There are too few rows to tell."))
     positions = _surprising(extremes)
     if decisive := _decisive(extremes, frame, positions):
         return WildRows(decisive)
@@ -53,7 +54,7 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
     lie, them = ("lies", "it") if len(positions) == 1 else ("lie", "them")
     move = _largest_move(fit, other, them)
     message = f"{_described(frame, extremes, positions)} {lie} far from the fit to the others. {move.text}"
-    if fit.model != "logit":
+    if not fit.binary:
         before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
@@ -78,7 +79,7 @@ def _surprising(extremes: Sample) -> Array:
     fit, measures = extremes.fit, extremes.measures
     leverage, rank = measures["leverage"], fit.solution.total_rank
     with np.errstate(all="ignore"):
-        if fit.model == "logit":
+        if fit.binary:
             chance = special.expit(extremes.seen.left_out * (2 * extremes.rows.outcome - 1)) * fit.nobs / 2
             heavy = measures["cooks"] * rank > 0.1
         else:
@@ -123,7 +124,10 @@ def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     design, place = fit.design, {name: at for at, name in enumerate(other.design.names)}
     slopes = [at for term, span in design.terms.items() if term and term != design.eliminated_term for at in span]
     shared = [at for at in ([0] if len(design.names) == 1 else slopes) if design.names[at] in place]
-    if not shared:
+    known = (
+        fit.coefficients.estimable[shared] & other.coefficients.estimable[[place[design.names[at]] for at in shared]]
+    )
+    if not (shared := list(compress(shared, known))):
         return _Move(0.0, "The coefficients change little", ())
     before, after = fit.coefficients[shared], other.coefficients[[place[design.names[at]] for at in shared]]
     unit = np.linalg.norm(before.loading, axis=1) * math.sqrt(max(other.dispersion, 1e-20 * fit.dispersion))
@@ -157,11 +161,7 @@ def _lonely(extremes: Sample, frame: ModelFrame) -> Finding:
 def _decisive(extremes: Sample, frame: ModelFrame, surprising: Array) -> Finding | None:
     """A row so far out in a numeric predictor that the fit passes through it."""
     fit, seen, design = extremes.fit, extremes.seen, extremes.fit.design
-    slopes = [
-        at
-        for at, column in enumerate(design.columns)
-        if column.feature != design.structure.one and not column.contrasts and fit.solution.kept[at]
-    ]
+    slopes = [at for at in fit.solution.slopes if not design.columns[at].contrasts]
     if not slopes or fit.nobs < 8 or seen.leverage.max() <= _DOMINANT:
         return None
     loading = fit.solution.uncentred[slopes, fit.solution.directions]

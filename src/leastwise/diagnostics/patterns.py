@@ -71,7 +71,7 @@ class Residuals:
     def __init__(self, sample: Sample, cluster: str | None) -> None:
         """`cluster` names the column within whose groups the errors may depend on each other."""
         fit, rows, seen = sample.fit, sample.rows, sample.seen
-        self.sample, self.cluster, self.size, self.binary = sample, cluster, rows.size, fit.model == "logit"
+        self.sample, self.cluster, self.size, self.binary = sample, cluster, rows.size, fit.binary
         self.roots, self.leverage = seen.roots, np.zeros(self.size)
         self.clusters = _renumbered(rows.labels(cluster)) if cluster else None
         self.levels = None if fit.design.eliminated is None else _renumbered(rows.levels)

@@ -16,7 +16,7 @@ _MOST_ROUNDS = 4
 def logged_outcome(fit: Fit) -> Variable | None:
     """The outcome's log, if it has one that is not nearly a straight line."""
     outcome = fit.design.formula.outcome
-    if fit.model == "logit" or outcome.expression.kind != "column":
+    if fit.binary or outcome.expression.kind != "column":
         return None
     low, high = fit.ranges[outcome.columns[0]]
     return parse(f"log({written(outcome)}) ~ 1").outcome if 0 < 3 * low < high else None

@@ -50,7 +50,7 @@ def spread_of(residuals: Residuals, values: Array) -> Spread:
 def slope_levers(sample: Sample) -> tuple[list[str], Array]:
     """The first slopes' names, and by how much each row's error variance enters theirs."""
     solution, columns = sample.fit.solution, sample.fit.design.columns
-    slopes = [at for at, column in enumerate(columns) if column.term and solution.kept[at]][:50]
+    slopes = solution.slopes[:50]
     levers = solution.uncentred[slopes, solution.directions] @ (sample.seen.loading * sample.seen.roots)
     return [columns[at].name for at in slopes], np.square(levers)
 

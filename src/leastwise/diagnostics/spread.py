@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.diagnostics.findings import Finding, nothing_seen, p_text
+from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.remedies import log_that_settles
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import Spread, slope_levers
 from leastwise.models.fit import Fit
-from leastwise.wording import provided, significant
+from leastwise.wording import p_text, provided, significant
 
 
 def constant_spread(residuals: Residuals, found: Spread, fit: Fit, whole: Sample) -> Finding:

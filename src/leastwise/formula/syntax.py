@@ -31,11 +31,22 @@ class Expression(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(str(part.value) for part in self.walk() if part.kind == "column"))
 
+    @property
+    def is_negation(self) -> bool:
+        return self.kind == "*" and self.operands[0] == Expression("number", value=-1.0)
+
     def __str__(self) -> str:
-        inner = [f"({part})" if len(part.operands) == 2 else str(part) for part in self.operands]
-        if not inner:
-            return f"{self.value:g}" if self.kind == "number" else str(self.value)
-        return f" {self.kind} ".join(inner) if len(inner) == 2 else f"{self.kind}({self.operands[0]})"
+        if not self.operands:
+            return f"{self.value:.15g}" if self.kind == "number" else str(self.value)
+        if len(self.operands) == 1:
+            return f"{self.kind}({self.operands[0]})"
+
+        def operand(part: Expression) -> str:
+            plain = len(part.operands) < 2 or (part.is_negation and self.kind != "**")
+            return str(part) if plain else f"({part})"
+
+        left, right = map(operand, self.operands)
+        return f"-{right}" if self.is_negation else f"{left} {self.kind} {right}"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Why a coefficient changes when other terms are added: Gelbach's exact split of crude minus adjusted."""
+"""Why a coefficient changes when other terms are added: Gelbach's exact split of crude minus adjusted.
+
+A term's share is the sum, over its columns, of the column's coefficient in the whole model times the variable's
+coefficient in the crude regression of that column.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -155,4 +159,6 @@ def _crude_slope(fit: Fit, frame: ModelFrame, crude: _Crude, groups: list[list[T
 
 
 def _table(fit: Fit, values: Array, variances: Array, alpha: float) -> Columns:
-    return Covariance("", fit.covariance.df, 1.0).table(Estimates.sure(values, np.sqrt(variances)[:, None]), alpha)
+    """Each value is taken as having an error of its own, on the fit's degrees of freedom."""
+    errors = np.sqrt(np.maximum(variances, 0))[:, None]
+    return Covariance.classical(1.0, fit.covariance.df, None).table(Estimates.sure(values, errors), alpha)

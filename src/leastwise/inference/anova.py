@@ -38,12 +38,12 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if not terms:
         return Loss(0, 0.0, 0.0)
     wanted = (np.eye(len(design.columns)) if coding is None else coding)[design.columns_of(terms)]
-    levels = design.eliminated_term is None or design.eliminated_term not in terms
-    smaller, rss = (solution, 0.0) if levels else without_levels(fit.gram, solution)
+    keeps_levels = design.eliminated_term is None or design.eliminated_term not in terms
+    smaller, rss = (solution, 0.0) if keeps_levels else without_levels(fit.gram, solution)
     rows = estimable_part(smaller, wanted)
     df, classical = solution.total_rank - smaller.total_rank + len(rows), not fit.covariance.robust
-    if fit.model != "logit":
-        deviance = projection(tested(smaller, rows)) + (0 if levels else max(rss - fit.measures["ssr"], 0))
+    if not fit.binary:
+        deviance = projection(tested(smaller, rows)) + (0 if keeps_levels else max(rss - fit.measures["ssr"], 0))
     elif classical:
         optimum = Newton.like(fit, frame()).maximise_given(smaller, rows)
         deviance = max(optimum.objective - fit.measures["objective"], 0)
@@ -52,7 +52,7 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if classical:
         return Loss(df, deviance, deviance / fit.dispersion if fit.dispersion else math.nan)
     estimates = tested(solution, estimable_part(solution, wanted))
-    if not levels:
+    if not keeps_levels:
         estimates = Estimates.stacked([estimates, _level_differences(solution)])
     return Loss(df, deviance, fit.covariance.wald(estimates) if len(estimates) == df else math.nan)
 
@@ -78,10 +78,10 @@ def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[st
         size = max(without.chi_square - with_term.chi_square, 0) if df else math.nan
         if df and math.isnan(size) and fit.dispersion > 0:
             warn(f"The test of {term_label(term)} {UNTESTABLE}")
-        statistic = size if fit.model == "logit" else size / max(df, 1)
+        statistic = size if fit.binary else size / max(df, 1)
         deviance = max(without.deviance - with_term.deviance, 0) if df else 0.0
         rows.append((df, deviance, statistic, joint_p(size, df, fit.covariance.df)))
-    name, measure = ("deviance", "deviance") if fit.model == "logit" else ("sum_sq", "ssr")
+    name, measure = ("deviance", "deviance") if fit.binary else ("sum_sq", "ssr")
     rows.append((fit.df_resid, fit.measures[measure], math.nan, math.nan))
     return [*map(term_label, terms), "Residual"], dict(zip(("df", name, "statistic", "p"), map(np.array, zip(*rows))))
 

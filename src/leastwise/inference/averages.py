@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from leastwise.design.coding import Factor
 from leastwise.design.design import Design
 from leastwise.design.encoder import Encoder
 from leastwise.design.frame import ModelFrame
@@ -45,7 +46,11 @@ class Averages:
 
 def numeric_predictors(design: Design) -> list[str]:
     used = {name for atom in design.structure.atoms[:-1] for name in atom.columns}
-    return [name for name in design.formula.predictors if name in used]
+    return [name for name in design.formula.predictors if name in used and design.is_numeric(name)]
+
+
+def has_too_many_levels(design: Design, family: Family, factor: Factor) -> bool:
+    return len(factor.levels) > MAX_CURVED_LEVELS and (not family.linear or design.is_tied(factor))
 
 
 def average(
@@ -67,7 +72,9 @@ def average(
         )
     require_small_table(size * max([1, *design.cells(tuple(factors))]), "groups and levels", design)
     encoder = Encoder(design, frame.source.levels, Mask(), frame.outcome)
-    work = _Pass(fit.solution, family, encoder, names, factors, by, shape, at)
+    one_by_one = [factor for factor in factors if not family.linear or design.is_tied(design.factors[factor])]
+    settings = {factor: _level_settings(frame, design.factors[factor]) for factor in one_by_one}
+    work = _Pass(fit.solution, family, encoder, names, settings, by, shape, frame.setting(at) if at else None)
     if (found := frame.reduce(work, extra_width=2 * len(design.structure.features))) is None:
         raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
     sizes, overall, slopes, levels = found
@@ -85,7 +92,7 @@ def average(
         return replace(found, value=value, drift=found.drift * span)
 
     def level_means(factor: int) -> Estimates:
-        if family.linear:
+        if factor not in levels:
             return _linear_means(fit, factor, *mean_gradient(overall))
         return Estimates.stacked(list(map(mean, levels[factor])))
 
@@ -98,6 +105,15 @@ def average(
     )
 
 
+def _level_settings(frame: ModelFrame, factor: Factor) -> Sequence[Block | None]:
+    """What else is set for each level. A comparison's two sides are compared where they meet."""
+    if not frame.design.is_tied(factor):
+        return [None] * len(factor.levels)
+    if factor.column:
+        return [frame.setting({factor.column: code}) for code in frame.source_codes(factor.column)]
+    return [frame.setting(factor.threshold)] * 2
+
+
 @dataclass(frozen=True)
 class _Pass:
     """Sums, within each group: the rows, their predictions, each name's slope, and the predictions at each level."""
@@ -106,20 +122,20 @@ class _Pass:
     family: Family
     encoder: Encoder
     names: Sequence[str]
-    factors: Sequence[int]
+    factors: Mapping[int, Sequence[Block | None]]
     by: Sequence[str]
     shape: tuple[int, ...]
-    at: Mapping[str, Any]
+    setting: Block | None
 
     def __call__(self, rows: Rows) -> tuple[Any, ...] | None:
         rows, keys = self._grouped(rows)
         if not rows.size:
             return None
-        rows = self.encoder(_held_at(rows, self.at)) if self.at else rows
+        rows = self._set(rows, self.setting)
         mean, slope = self._respond(rows)
         slopes = {name: self._slope(rows, keys, name, mean, slope) for name in self.names}
-        levels = {factor: self._at_levels(rows, keys, factor) for factor in self.factors if not self.family.linear}
-        return self._sum(rows.floats[-1], keys), self._prediction(rows, keys, mean, slope), slopes, levels
+        levels = {factor: self._at_levels(rows, keys, factor) for factor in self.factors}
+        return self._sum(rows.ones, keys), self._prediction(rows, keys, mean, slope), slopes, levels
 
     def _grouped(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The rows that have a group, and its number."""
@@ -129,9 +145,12 @@ class _Pass:
         labelled = np.flatnonzero((codes >= 0).all(axis=0))
         return rows.take(labelled), np.ravel_multi_index(tuple(codes[:, labelled]), self.shape)
 
+    def _set(self, rows: Rows, setting: Block | None) -> Rows:
+        return rows if setting is None else self.encoder(rows.as_block().overridden(setting))
+
     def _respond(self, rows: Rows) -> tuple[Array | None, Any]:
         if self.family.linear:
-            return None, rows.floats[-1]
+            return None, rows.ones
         return self.family.respond(self.solution.predictor(rows) + rows.design.outcome_centre)
 
     def _sum(self, values: Array, keys: Array | None) -> Tally:
@@ -141,7 +160,7 @@ class _Pass:
         return None if mean is None else self._sum(mean, keys), rows.sums(slope, keys, prod(self.shape))
 
     def _at_levels(self, rows: Rows, keys: Array | None, factor: int) -> tuple[_Total, ...]:
-        changed = (rows.at_level(factor, level) for level in range(len(rows.design.factors[factor].levels)))
+        changed = (self._set(rows, also).at_level(factor, level) for level, also in enumerate(self.factors[factor]))
         return tuple(self._prediction(rows, keys, *self._respond(rows)) for rows in changed)
 
     def _slope(self, rows: Rows, keys: Array | None, name: str, mean: Array | None, slope: Array) -> _Total:
@@ -151,13 +170,6 @@ class _Pass:
             return None, gradient
         change = self.solution.predictor(derivative) * slope
         return self._sum(change, keys), merge(gradient, rows.sums(change * self.family.curvature(mean), keys, size))
-
-
-def _held_at(rows: Rows, at: Mapping[str, Any]) -> Block:
-    block = rows.as_block()
-    for name, value in at.items():
-        (block.numbers if name in block.numbers else block.codes)[name] = np.full(rows.size, value)
-    return block
 
 
 def _linear_means(fit: Fit, factor: int, raw: Array, levels: Array | None) -> Estimates:

@@ -91,7 +91,7 @@ def _measures(fit: Fit, frame: ModelFrame, scale: str) -> tuple[dict[str, Any], 
     validated = scorer.measures(held_out) if held_out.rows == fit.nobs else {}
     m = fit.measures
     criteria = {name: m[name] - 2 * jacobian for name in ("aic", "bic")}
-    if fit.model == "logit":
+    if fit.binary:
         own = {"deviance": m["deviance"], "prsquared": m["prsquared"]}
         return {"nobs": fit.nobs} | own | criteria | {"cv_log_loss": validated.get("log_loss", math.nan)}, prints
     own = {"rsquared": m["rsquared"], "rsquared_adj": m["rsquared_adj"]}

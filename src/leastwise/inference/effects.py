@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError, warn
-from leastwise.inference.averages import MAX_CURVED_LEVELS, Averages, average, numeric_predictors
+from leastwise.inference.averages import MAX_CURVED_LEVELS, Averages, average, has_too_many_levels, numeric_predictors
 from leastwise.inference.scales import response
 from leastwise.inference.tukey import Tukey
 from leastwise.models.covariance import ESTIMATE_COLUMNS, Columns
@@ -56,7 +56,7 @@ def _usual_variables(fit: Fit, family: Family, by: Sequence[str]) -> tuple[list[
     # Within a group of its own levels, a factor has nothing to be compared with.
     others = {at: factor for at, factor in factors.items() if factor.name not in by}
     factors = others if others or names else factors
-    large = [at for at, factor in factors.items() if not family.linear and len(factor.levels) > MAX_CURVED_LEVELS]
+    large = [at for at, factor in factors.items() if has_too_many_levels(fit.design, family, factor)]
     if large:
         warn(f"Left out {listed([factors[at].name for at in large])}: more than {MAX_CURVED_LEVELS} levels.")
     return names, [at for at in factors if at not in large]
@@ -89,7 +89,7 @@ def _tabulated(fit: Fit, estimates: Estimates, alpha: float) -> Columns:
 
 def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[tuple[Any, Any]]:
     """Each value that `at=` gives a column: as given, and as `average` takes it. They are read like any data."""
-    design, numeric = fit.design, name in fit.design.numbers
+    design, numeric = fit.design, fit.design.is_numeric(name)
     if name not in design.formula.predictors:
         hint = suggestion(name, design.formula.predictors, "predictors")
         raise LeastwiseError(f"at= names {quoted(name)}, which is not a predictor. {hint}")
@@ -118,7 +118,7 @@ def _find_factor(fit: Fit, family: Family, name: str) -> int:
     design = fit.design
     for at, factor in enumerate(design.factors):
         if name in (factor.column, factor.variable.label):
-            if not family.linear and len(factor.levels) > MAX_CURVED_LEVELS:
+            if has_too_many_levels(design, family, factor):
                 raise LeastwiseError(
                     f"{name} has more than the {MAX_CURVED_LEVELS} levels that can be averaged on this scale. "
                     "Read its coefficients."
@@ -126,9 +126,12 @@ def _find_factor(fit: Fit, family: Family, name: str) -> int:
             return at
     if name in design.numbers:
         raise LeastwiseError(f"{name} is numeric and has no levels. Use effects(), or write C({name}) in the formula.")
-    raise LeastwiseError(
-        f"The model has no variable {quoted(name)}. {suggestion(str(name), design.formula.predictors, 'variables')}"
-    )
+    raise no_variable(fit, name)
+
+
+def no_variable(fit: Fit, name: str) -> LeastwiseError:
+    hint = suggestion(name, fit.design.formula.predictors, "variables")
+    return LeastwiseError(f"The model has no variable {quoted(name)}. {hint}")
 
 
 def means(
@@ -144,7 +147,7 @@ def means(
     found = average(fit, frame, family, factors=[factor]).means[factor]
     if not pairwise:
         table = _tabulated(fit, found, alpha)
-        if fit.model == "logit":  # By way of the log odds, so that the ends stay within 0 and 1.
+        if fit.binary:  # By way of the log odds, so that the ends stay within 0 and 1.
             value = np.clip(found.value, 1e-300, 1 - 1e-16)
             ends = fit.covariance.interval(found.through(np.log(value / (1 - value)), 1 / (value * (1 - value))), alpha)
             table["ci_lower"], table["ci_upper"] = (family.respond(end)[0] for end in ends)

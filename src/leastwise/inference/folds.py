@@ -14,7 +14,7 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.models.fit import Fit
 from leastwise.models.newton import Newton, UnboundedError
 from leastwise.models.solution import Solution
-from leastwise.models.solve import SUM_ROUNDING, solve
+from leastwise.models.solve import solve
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.hashing import row_hash
 from leastwise.sources.parallel import merge
@@ -48,7 +48,7 @@ def fit_without_each(fit: Fit, frame: ModelFrame, folds: Folds) -> tuple[dict[in
     precise = fit.gram.precise
     while (solutions := _least_squares(frame, folds, precise)) is None:
         precise = True
-    if fit.model != "logit":
+    if not fit.binary:
         return solutions, []
     penalised = 0
     for fold, linear in solutions.items():
@@ -79,7 +79,7 @@ def _least_squares(frame: ModelFrame, folds: Folds, precise: bool) -> dict[int, 
     for at, fold in enumerate(grams):
         if fold < folds.count:
             solved = solve(merge(before[at], after[at + 1]), frame.design)
-            if solved is None or (not precise and SUM_ROUNDING * solved.inflation >= 1e-10):
+            if solved is None or not solved.suffices(1e-10):
                 return None
             solutions[fold] = solved.solution
     return solutions

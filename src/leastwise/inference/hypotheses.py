@@ -57,7 +57,7 @@ def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
     size, df = fit.covariance.wald(estimates), len(estimates)
     if math.isnan(size):
         warn(f"The test {UNTESTABLE}")
-    statistic, distribution = (size, "chi-square") if fit.model == "logit" else (size / df, "F")
+    statistic, distribution = (size, "chi-square") if fit.binary else (size / df, "F")
     return WaldTest(tuple(texts), statistic, joint_p(size, df, fit.covariance.df), df, fit.covariance.df, distribution)
 
 

@@ -13,7 +13,7 @@ def unique_shares(fit: Fit) -> dict[str, float]:
     For a logistic fit it is a share of the null deviance, by the quadratic approximation.
     """
     design, solution, shares = fit.design, fit.solution, {}
-    total = fit.measures["null_deviance"] if fit.model == "logit" else fit.measures["ssr"] + fit.measures["ess"]
+    total = fit.measures["null_deviance"] if fit.binary else fit.measures["ssr"] + fit.measures["ess"]
     for name in design.formula.predictors:
         terms = design.formula.terms_with(name)
         others = term_columns(*terms) - {name}
@@ -26,7 +26,7 @@ def unique_shares(fit: Fit) -> dict[str, float]:
                 rows[level] -= rows[level[0]].copy()
                 rows = np.delete(rows, level[0], axis=0)
             shares[name] = projection(tested(solution, estimable_part(solution, rows))) / total
-        elif fit.model == "logit":
+        elif fit.binary:
             shares[name] = float("nan")
         else:
             shares[name] = max(without_levels(fit.gram, solution)[1] - fit.measures["ssr"], 0) / total

@@ -31,13 +31,13 @@ def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
     if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
         return math.nan, math.nan
     if not large.covariance.robust and not large.options.firth:
-        measure = "deviance" if large.model == "logit" else "ssr"
+        measure = "deviance" if large.binary else "ssr"
         size = max(small.measures[measure] - large.measures[measure], 0) / (large.dispersion or math.nan)
     else:
         kept = {_meaning(small, term) for term in inner.terms}
         loss = loss_without(large, lambda: frame, [term for term in outer.terms if _meaning(large, term) not in kept])
         size = loss.chi_square if loss.df == df else math.nan
-    return size if large.model == "logit" else size / df, joint_p(size, df, large.covariance.df)
+    return size if large.binary else size / df, joint_p(size, df, large.covariance.df)
 
 
 def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
-from leastwise.design.needs import frame_for_new
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note, announce, warn
+from leastwise.errors import Note
 from leastwise.inference.scales import response
 from leastwise.models.covariance import Columns, require_alpha
 from leastwise.models.fit import Fit
-from leastwise.models.observed import FULL_LEVERAGE
+from leastwise.models.observed import FULL_LEVERAGE, observe
 from leastwise.numerics.doubledouble import Array, rounded
-from leastwise.sources import Block, Need, Table
+from leastwise.sources import Block
 from leastwise.sources.dates import date_text
-from leastwise.sources.numerals import currency_of
 from leastwise.wording import counted, listed, quoted
 
 # "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
@@ -69,42 +67,14 @@ def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
     solution, family = fit.solution, fit.family
 
     def work(rows: Rows) -> list[float]:
-        table = solution.project(rows, slice(solution.directions.stop))
-        spread, slope = solution.spread(rows, table[1:]), family.respond(table[0])[1]
-        leverage = rows.weighted(spread if slope is None else spread * slope)
-        return [float(spread[leverage < FULL_LEVERAGE].max(initial=0))]
+        seen = observe(rows, solution, family, leverages=True)
+        return [float(solution.spread(rows, seen.loading)[seen.leverage < FULL_LEVERAGE].max(initial=0))]
 
     return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
 
 
-def frame_to_predict(
-    fit: Fit, units: Mapping[str, str], table: Table, intervals: bool, also: Sequence[Need] = ()
-) -> ModelFrame:
-    """New rows, with their weights if they have them and `intervals` need them. Warns of how they were read."""
-    if intervals and (weights := fit.options.weights):
-        if table.header_for(fit.design.formula.predictors).candidates(weights):
-            also = [*also, Need(weights, "number")]
-        elif fit.model != "logit":
-            warn(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.")
-    frame = frame_for_new(fit.design, table, also)
-    announce(frame.source.scan.notes)
-    for name, unit in frame.source.scan.units.items():
-        if name in fit.design.formula.predictors and units.get(name, unit) != unit:
-            _compare_units(name, unit, units[name])
-    return frame
-
-
-def _compare_units(name: str, new: str, fitted: str) -> None:
-    """The fit's unit may be the user's own words for it, so only two currencies are sure to differ."""
-    clash = f"Column {quoted(name)} is in {quoted(new)} here, and was in {quoted(fitted)} at the fit."
-    if (currency := currency_of(new)) is None:
-        warn(f"{clash} Unless those are the same, convert it.")
-    elif currency_of(fitted) not in (None, currency):
-        raise LeastwiseError(f"{clash} Convert it.")
-
-
 def table_columns(fit: Fit) -> list[str]:
-    for_a_new_row = [] if fit.model == "logit" else ["pi_lower", "pi_upper"]
+    for_a_new_row = [] if fit.binary else ["pi_lower", "pi_upper"]
     return ["estimate", "se", "ci_lower", "ci_upper", *for_a_new_row, "extrapolated"]
 
 
@@ -124,8 +94,7 @@ class Predictor:
     def __call__(self, block: Block) -> tuple[Columns, Trouble]:
         fit, solution = self.fit, self.fit.solution
         rows, census = self.encoder.encode(block)
-        table = solution.project(rows)
-        known = (np.abs(table[solution.aliases]) <= 1).all(axis=0)
+        table, known = solution.project(rows, slice(solution.directions.stop)), solution.can_estimate(rows)
         eta = table[0] + fit.design.outcome_centre
         eta[~known] = np.nan
         mean, slope = self.family.respond(eta)
@@ -171,7 +140,7 @@ class Predictor:
         """Found for the linear predictor and then carried across, so a probability's stay within 0 to 1."""
         fit, estimates = self.fit, self.fit.solution.at_rows(rows)
         ends = list(fit.covariance.interval(estimates, alpha))
-        if fit.model != "logit":
+        if not fit.binary:
             weights = rows.values(self.weights) if self.weights else 1.0
             ends += fit.covariance.interval(estimates, alpha, fit.dispersion / np.where(weights > 0, weights, np.nan))
         se = fit.covariance.se(estimates) * (1 if slope is None else slope)

@@ -53,7 +53,7 @@ def response(fit: Fit, scale: str) -> Family:
     """What turns a linear predictor into an answer on `scale`."""
     require_choice("scale", scale, ("formula", "original"))
     outcome = fit.design.formula.outcome
-    if scale == "formula" or outcome.expression.kind == "column" or fit.model == "logit":
+    if scale == "formula" or outcome.expression.kind == "column" or fit.binary:
         return fit.family
     if not can_undo(outcome.expression):
         raise LeastwiseError(f'scale="original" undoes a log or a square root, and cannot undo {outcome.label}.')
@@ -69,7 +69,7 @@ def event(fit: Fit, name: Callable[[Expression], str] = str) -> str:
 
 def quantity(fit: Fit, scale: str) -> str:
     """What a prediction on `scale` is a prediction of."""
-    if fit.model == "logit":
+    if fit.binary:
         return f"probability that {event(fit)}"
     if response(fit, scale).name == "median":
         return f"median {untransformed(fit)}"

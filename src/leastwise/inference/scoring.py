@@ -37,7 +37,7 @@ class Scorer:
 
     def __init__(self, fit: Fit, family: Family) -> None:
         self.solution, self.fitted, self.family = fit.solution, fit.family, family
-        self.binary, self.exact = fit.model == "logit", fit.nobs <= _EXACT_AUC_ROWS
+        self.binary, self.exact = fit.binary, fit.nobs <= _EXACT_AUC_ROWS
 
     def __call__(self, rows: Rows, eta: Array) -> Scores:
         y, weights = rows.outcome, rows.row_weights

@@ -35,13 +35,17 @@ class Tukey:
         def t_at(log_level: float) -> float:
             return -float(special.stdtrit(self.df, math.exp(log_level) / 2))
 
+        def miss_at(log_level: float) -> float:
+            """Nothing, if it is too far out to be computed, where Bonferroni's level is as good as exact."""
+            return math.log(self.p(t_at(log_level)) / alpha or 1)
+
         level, slope = math.log(alpha / math.comb(self.groups, 2)), 1.0  # Bonferroni's.
-        miss = math.log(self.p(t_at(level)) / alpha)
+        miss = miss_at(level)
         for _ in range(50):
             step = min(-miss / slope, math.log(alpha) - level)
             level += step
             if abs(step) < 1e-6:
                 break
-            miss, before = math.log(self.p(t_at(level)) / alpha), miss
+            miss, before = miss_at(level), miss
             slope = max((miss - before) / step, 1e-6)
         return t_at(level)

@@ -62,7 +62,7 @@ def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, sca
     if not isinstance(seed, int | np.integer):
         raise LeastwiseError(f"seed must be a whole number, not {seed!r}.")
     if folds in ("loo", fit.nobs):
-        method, notes = ("Approximate leave-one-out", [_APPROXIMATE]) if fit.model == "logit" else ("Leave-one-out", [])
+        method, notes = ("Approximate leave-one-out", [_APPROXIMATE]) if fit.binary else ("Leave-one-out", [])
         scores = frame.reduce(scorer.left_out, extra_width=fit.solution.rank)
     else:
         method, scores, notes = _in_folds(fit, frame, scorer, folds, int(seed))
@@ -76,7 +76,7 @@ def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, sca
         notes.append(Note(f"{counted(unscored, 'row')} could not be scored, having {cause}.", serious=True))
     if scorer.family.name == "median":
         notes.append(Note("Errors are those of the predicted median, in the outcome's own units."))
-    kind = LogisticValidation if fit.model == "logit" else LinearValidation
+    kind = LogisticValidation if fit.binary else LinearValidation
     return kind(method, scores.rows, unscored, tuple(notes), **scorer.measures(scores))
 
 

@@ -22,25 +22,25 @@ from leastwise.numerics.sums import Tally, sparse
 from leastwise.wording import counted, listed, quoted
 
 _FEW_CLUSTERS = 20
+_UNSEEN, _SEVERAL = -1, -2
 
 
 @dataclass(frozen=True)
 class _Homes:
-    """The cluster of each level of a factor (-1 until seen), or None once a level is seen in two."""
+    """The cluster of each level of a factor, or else `_UNSEEN` or `_SEVERAL`."""
 
-    clusters: Array | None
+    clusters: Array
 
     @staticmethod
     def of(codes: Array, size: int, clusters: Array) -> _Homes:
-        homes = np.full(size, -1)
+        homes = np.full(size, _UNSEEN)
         homes[codes] = clusters
-        return _Homes(homes if (homes[codes] == clusters).all() else None)
+        homes[codes[homes[codes] != clusters]] = _SEVERAL
+        return _Homes(homes)
 
     def __add__(self, other: _Homes) -> _Homes:
         a, b = self.clusters, other.clusters
-        if a is None or b is None or ((a != b) & (np.minimum(a, b) >= 0)).any():
-            return _Homes(None)
-        return _Homes(np.maximum(a, b))
+        return _Homes(np.where(a == _UNSEEN, b, np.where((b == _UNSEEN) | (a == b), a, _SEVERAL)))
 
 
 class _Scores(NamedTuple):
@@ -48,11 +48,12 @@ class _Scores(NamedTuple):
     by_level: Any  # Its levels by clusters, as a sparse matrix.
     clusters: int  # That have rows.
     nested: set[int]  # The factors whose levels each lie within one cluster.
+    confined: dict[int, Array]  # For the others, the levels that do.
 
 
 def clustered(fit: Fit, frame: ModelFrame, name: str, information: Array) -> tuple[Covariance, list[Note]]:
     solution, design = fit.solution, fit.design
-    scores, by_level, count, nested = _cluster_scores(fit, frame, name)
+    scores, by_level, count, nested, confined = _cluster_scores(fit, frame, name)
     if count < 2:
         raise LeastwiseError(
             f"Column {quoted(name)} puts all the rows in one cluster. Cluster by a column that varies."
@@ -71,7 +72,7 @@ def clustered(fit: Fit, frame: ModelFrame, name: str, information: Array) -> tup
         levels, cross = (scale * errors, errors), scale * (errors @ scores)
     label = f"clustered by {name} ({counted(count, 'cluster')})"
     covariance = Covariance(label, count - 1, scale * scores.T @ scores, levels, cross, blind, blind_levels)
-    return covariance, list(_notes(design, nested, count))
+    return covariance, list(_notes(design, nested, confined, count))
 
 
 def _cluster_scores(fit: Fit, frame: ModelFrame, name: str) -> _Scores:
@@ -88,13 +89,13 @@ def _cluster_scores(fit: Fit, frame: ModelFrame, name: str) -> _Scores:
         if design.eliminated in doubtful:
             shape = (len(design.eliminated_factor.levels), size)
             by_level = sparse().csr_array((score, (rows.levels, clusters)), shape=shape)
-        members = Tally.of(clusters, [rows.floats[-1]], size)
+        members = Tally.of(clusters, [rows.ones], size)
         return rows.sums(score, clusters, size, levels=False), by_level, members, homes
 
     tallies, by_level, members, homes = frame.reduce(work, extra_width=len(design.structure.features))
     along = raw_sums(design, tallies)[0] @ solution.raw[:, solution.directions]
-    nested = main - {at for at, found in homes.items() if found.clusters is None}
-    return _Scores(along, by_level, int(np.count_nonzero(members.totals())), nested)
+    confined = {at: np.flatnonzero(found.clusters >= 0) for at, found in homes.items() if _SEVERAL in found.clusters}
+    return _Scores(along, by_level, int(np.count_nonzero(members.totals())), main - confined.keys(), confined)
 
 
 def _columns_within(solution: Solution, nested: set[int]) -> list[int]:
@@ -111,9 +112,15 @@ def _columns_within(solution: Solution, nested: set[int]) -> list[int]:
     ]
 
 
-def _notes(design: Design, nested: set[int], count: int) -> Iterator[Note]:
+def _notes(design: Design, nested: set[int], confined: dict[int, Array], count: int) -> Iterator[Note]:
     if nested:
         labels = listed(sorted(design.factors[at].variable.label for at in nested))
         yield Note(f"The levels of {labels} lie within clusters, so they and the intercept have no standard error.")
+    for at, codes in confined.items():
+        if len(codes):
+            factor = design.factors[at]
+            levels = listed([quoted(factor.levels[code]) for code in codes[:3]], total=len(codes))
+            cause = f"Each of these levels of {factor.name} lies within one cluster: {levels}."
+            yield Note(f"{cause} Standard errors of comparisons with them are too small to be used.", serious=True)
     if count < _FEW_CLUSTERS:
         yield Note(f"With only {count} clusters, clustered standard errors tend to be too small.", serious=True)

@@ -5,9 +5,10 @@ import math
 from leastwise.design.learn import Learned
 from leastwise.errors import ConstantOutcomeError, Note
 from leastwise.models.covariance import Covariance, joint_p
-from leastwise.models.fit import Fit, Options, require_enough_rows
+from leastwise.models.fit import Fit, Options
 from leastwise.models.newton import Newton, Optimum, UnboundedError
 from leastwise.models.precision import solve_reliably
+from leastwise.models.rank import require_enough_rows
 from leastwise.models.sandwich import with_covariance
 from leastwise.models.separation import separation_error
 from leastwise.models.solution import Point

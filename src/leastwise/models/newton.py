@@ -28,7 +28,7 @@ T = TypeVar("T")
 Constraint = Callable[[Solution], Estimates]  # Quantities to hold at zero.
 
 _MAX_PASSES, _MAX_FIRTH_PASSES = 100, 1000
-_MAX_INFLATION = 1e6
+_TOLERANCE = 2e-9  # Of a step, whose error the next one mends.
 
 
 class UnboundedError(SeparationError):
@@ -86,7 +86,10 @@ class Newton:
         return replace(self, constraint=constraint)
 
     def maximise(self, start: Solution, step: Point | None = None, ceiling: float = math.inf) -> Optimum:
-        """Climb from `start`. With a first `step` to try, `ceiling` is the objective at `start`."""
+        """Climb from `start`. With a first `step` to try, `ceiling` is the objective at `start`.
+
+        A step is halved until the objective does not rise. Every point keeps the aliased columns of `start`.
+        """
         here, length = self._constrained(start).point, 1.0
         for _ in range(_MAX_FIRTH_PASSES if self.firth else _MAX_PASSES):
             trial = here if step is None else here + step * length
@@ -149,7 +152,7 @@ class Newton:
             moments, extra = self.frame.reduce(work, self.precise, like.rank * self.firth + 6)
             gram = moments.gram(self.frame.design)
             solved = solve(Gram(gram.raw) if like.by_level is None else gram, self.frame.design)
-            if solved is not None and (self.precise or solved.inflation < _MAX_INFLATION):
+            if solved is not None and solved.suffices(_TOLERANCE):
                 return solved, gram, extra
             self.precise = True
 

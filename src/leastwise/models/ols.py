@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from leastwise.design.learn import Learned
 from leastwise.design.moments import Gram
 from leastwise.errors import ConstantOutcomeError, Note
 from leastwise.models.covariance import Covariance, joint_p
-from leastwise.models.fit import Fit, Options, require_enough_rows
+from leastwise.models.fit import Fit, Options
 from leastwise.models.precision import solve_accurately
+from leastwise.models.rank import require_enough_rows
 from leastwise.models.sandwich import with_covariance
 from leastwise.models.solve import Solved
 from leastwise.numerics.doubledouble import Real, rounded
@@ -31,8 +33,8 @@ def fit_ols(learned: Learned, options: Options) -> Fit:
     wald = math.nan
     if rss and df_model:
         wald = _robust_wald(fit, solved) if fit.covariance.robust else measures["ess"] / variance
-    measures |= {"fvalue": wald / max(df_model, 1), "f_pvalue": joint_p(wald, df_model, fit.covariance.df)}
-    return fit
+    test = {"fvalue": wald / max(df_model, 1), "f_pvalue": joint_p(wald, df_model, fit.covariance.df)}
+    return replace(fit, measures=measures | test)
 
 
 def _total_squares(learned: Learned, solved: Solved, gram: Gram) -> Real:

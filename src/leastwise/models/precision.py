@@ -21,7 +21,7 @@ def precise_gram(frame: ModelFrame) -> Gram:
 def solve_reliably(frame: ModelFrame, gram: Gram, tolerance: float = TOLERANCE) -> tuple[Solved, Gram]:
     """Solve `gram`, or the precise pass if the columns are too nearly dependent for it."""
     solved = solve(gram, frame.design)
-    if solved is None or (not gram.precise and SUM_ROUNDING * solved.inflation > tolerance):
+    if solved is None or not solved.suffices(tolerance):
         return solve_reliably(frame, precise_gram(frame))
     return solved, gram
 

@@ -60,6 +60,11 @@ class Solution:
         return slice(1 + self.rank, None)
 
     @property
+    def slopes(self) -> list[int]:
+        """The columns that are estimated and are no intercept, nor the nameless stand-in for one."""
+        return [at for at, column in enumerate(self.design.columns) if column.term and column.name and self.kept[at]]
+
+    @property
     def root(self) -> Array:
         """The working columns' loadings on the directions."""
         return np.asarray(rounded(self.working)[:, self.directions])

@@ -11,7 +11,7 @@ from leastwise.design.design import Design
 from leastwise.design.moments import Gram
 from leastwise.design.structure import lowered
 from leastwise.models.solution import Solution
-from leastwise.numerics.doubledouble import Array, Real, rounded, side_by_side, zeros
+from leastwise.numerics.doubledouble import DD, Array, Real, rounded, side_by_side, zeros
 from leastwise.numerics.elimination import Elimination, eliminate_fast, eliminate_precise
 from leastwise.numerics.sums import cross_product
 from leastwise.sources.columns import FLOAT_ROUNDING
@@ -28,6 +28,10 @@ class Solved:
     exact: bool  # Whether the residuals are no more than the rounding of the data.
     spans_constant: bool
     inflation: float  # By how much the cross-products' rounding is magnified.
+
+    def suffices(self, tolerance: float) -> bool:
+        """Whether the columns are distinct enough for floats to give this relative accuracy."""
+        return isinstance(self.rss, DD) or SUM_ROUNDING * self.inflation <= tolerance
 
     def coefficient_errors(self, rows: int) -> Array:
         """An estimate of the rounding error in each of the user's coefficients, for a solution in floats."""
@@ -71,15 +75,17 @@ def solve(gram: Gram, design: Design) -> Solved | None:
         norms = working_norms(squares)
     if (found := _eliminate(matrix, design, noise, gram.precise)) is None:
         return None
-    root, leftovers, remainders = rounded(found.root), rounded(found.leftovers), rounded(found.remainders)
-    limits = np.square(leftovers.T * noise).sum(axis=1)  # What rounding alone could leave of each.
+    root, leftovers = rounded(found.root), rounded(found.leftovers)
+    constant_left, outcome_left = rounded(found.remainders)
+    # What rounding alone could leave of each aliased column, of the constant and of the outcome.
+    *alias_limits, constant_limit, outcome_limit = np.square(leftovers.T * noise).sum(axis=1)
     if not gram.precise:
-        near_constant = not structure.has_constant and remainders[0] < 1e-8 * total_weight
+        near_constant = not structure.has_constant and constant_left < 1e-8 * total_weight
         near_aliased = (np.square(root.T * noise).sum(axis=1) > 0.25).any()
         lost_in_levels = weights is not None and sizes[:size][~found.kept].any()
         if near_constant or near_aliased or lost_in_levels:
             return None
-    aliases = _scaled_aliases(leftovers[:, :-2], limits[:-2], sizes, total_weight)
+    aliases = _scaled_aliases(leftovers[:, :-2], np.array(alias_limits), sizes, total_weight)
     columns = side_by_side([-found.leftovers[:size, -1:], found.root[:size], aliases[:size]])
     by_level = variance = None
     if means is not None and weights is not None:
@@ -92,8 +98,8 @@ def solve(gram: Gram, design: Design) -> Solved | None:
         rounded(matrix),
         norms,
         rss=found.remainders[1],
-        exact=bool(remainders[1] <= limits[-1]),
-        spans_constant=structure.has_constant or bool(remainders[0] <= limits[-2]),
+        exact=bool(outcome_left <= outcome_limit),
+        spans_constant=structure.has_constant or bool(constant_left <= constant_limit),
         inflation=float(np.square(root.T * norms).sum(axis=1).max(initial=1)),
     )
 

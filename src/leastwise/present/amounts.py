@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from leastwise.models.estimates import Estimates
 from leastwise.models.posterior import Posterior
 from leastwise.present.subject import Subject
@@ -12,15 +14,15 @@ from leastwise.wording import provided
 def size_text(subject: Subject, change: float, scale: float | None = None) -> str:
     """`change` is on the formula's scale, and `scale` sets the precision as for `figure`."""
     shown = _shown(subject, change)
-    if subject.fit.model == "logit":
-        return f"{figure(shown, scale)} times the odds of {subject.outcome}"
+    if subject.fit.binary:
+        return f"{figure(shown, scale and min(scale, 10 * shown))} times the odds of {subject.outcome}"
     size = figure(abs(shown), scale, 3, ",")
     return f"{f'{size}%' if subject.log_rate else with_unit(size, subject.unit)} {_way(shown)} {subject.outcome}"
 
 
 def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     """With its interval. One that stands `alone` in its sentence has room to say that it is an average."""
-    if not estimate.estimable[0]:
+    if not np.isfinite(estimate.known[0]):
         return f"a change in {subject.outcome} that these data cannot estimate"
     fit, value = subject.fit, float(estimate.value[0])
     lower, upper = (float(end[0]) for end in fit.covariance.interval(estimate, subject.alpha))
@@ -28,7 +30,7 @@ def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
     scale = min(5 * width, max(abs(_shown(subject, value)), width / 2)) if width > 0 else None
     text = size_text(subject, value, scale)
-    text += provided(alone and fit.model != "logit" and not subject.log_rate, " on average")
+    text += provided(alone and not fit.binary and not subject.log_rate, " on average")
     if not upper > lower:
         return text
     ends = _ends_text(subject, lower, upper, scale)
@@ -46,7 +48,7 @@ def points_text(change: float) -> str:
 
 
 def _shown(subject: Subject, change: float) -> float:
-    if subject.fit.model == "logit":
+    if subject.fit.binary:
         return math.exp(min(change, 700))
     return 100 * math.expm1(min(change * subject.log_rate, 700)) if subject.log_rate else change
 
@@ -57,7 +59,7 @@ def _way(change: float) -> str:
 
 def _ends_text(subject: Subject, lower: float, upper: float, scale: float | None) -> str:
     low, high = _shown(subject, lower), _shown(subject, upper)
-    if subject.fit.model == "logit":
+    if subject.fit.binary:
         return f"{figure(low, min(scale or low, low))} to {figure(high, scale)}"
 
     def size(end: float) -> str:

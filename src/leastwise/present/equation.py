@@ -20,7 +20,7 @@ def equation(subject: Subject) -> str:
     if len(parts) > _MOST_PARTS:
         parts[-1] = "+ ..."
     right = re.sub("^- ", "-", " ".join(parts).removeprefix("+ "))
-    left = f"log odds of {subject.outcome} is" if subject.fit.model == "logit" else f"{subject.formula.outcome.label} ="
+    left = f"log odds of {subject.outcome} is" if subject.fit.binary else f"{subject.formula.outcome.label} ="
     return f"The fitted equation is: {left} {right}."
 
 
@@ -62,7 +62,7 @@ def intercept_meaning(subject: Subject) -> str:
         level = "averaged over its levels" if factor.variable.sum_coded else factor.levels[factor.reference]
         conditions[f"{naming.label(factor.name)} is {level}"] = True
     what = f"average {subject.formula.outcome.label if subject.log_rate else subject.outcome}"
-    if fit.model == "logit":
+    if fit.binary:
         what = f"log odds of {subject.outcome}"
     value = fit.coefficients.known[0]
     shown = with_unit(figure(value, None, 4 if abs(value) >= 100 else 3), subject.unit)

@@ -87,7 +87,7 @@ def _adjustment(split: Split) -> str:
 
 def _quality(subject: Subject) -> Iterator[str]:
     fit, measures, rate = subject.fit, subject.fit.measures, subject.log_rate
-    if fit.model == "logit":
+    if fit.binary:
         yield (
             f"The model removes {share_text(measures['prsquared'])} of the deviance (McFadden's pseudo-R², "
             "which runs lower than an ordinary R²)."
@@ -117,7 +117,7 @@ def _importance(subject: Subject) -> Iterator[str]:
     if shares := [
         f"{subject.naming.label(name)} {share_text(min(share, 1))}" for name, share in known[:MOST_VARIABLES]
     ]:
-        what = "Roughly, the share of the deviance" if subject.fit.model == "logit" else "The share of the variation"
+        what = "Roughly, the share of the deviance" if subject.fit.binary else "The share of the variation"
         yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares)}."
 
 
@@ -125,7 +125,7 @@ def _standardized(subject: Subject) -> Iterator[str]:
     fit, rows = subject.fit, subject.sample.rows
     slopes = average(fit, subject.sample.frame, GAUSSIAN, numeric_predictors(fit.design)[:30]).slopes
     unit, what = rows.outcome.std(ddof=1), "standard deviations of the outcome"
-    if fit.model == "logit":
+    if fit.binary:
         unit, what = 1.0, "log odds"
     sizes = {name: slope.known[0] * rows.values(name).std(ddof=1) / unit for name, slope in slopes.items()}
     if shown := ", ".join(f"{subject.naming.label(name)} {figure(size)}" for name, size in sizes.items()):

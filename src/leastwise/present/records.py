@@ -29,7 +29,7 @@ def fit_record(fit: Fit, alpha: float, findings: Iterable[Finding]) -> dict[str,
     return {
         "formula": fit.design.formula.text,
         "model": fit.model,
-        **({"event": fit.options.event} if fit.model == "logit" else {}),
+        **({"event": fit.options.event} if fit.binary else {}),
         "nobs": fit.nobs,
         "coefficients": as_records({"term": fit.design.names} | blank | fit.covariance.table(fit.coefficients, alpha)),
         "fit": strict(

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.design.coding import Factor
+from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.formula import Formula, Variable, term_columns
-from leastwise.inference.averages import average, numeric_predictors
+from leastwise.inference.averages import average, has_too_many_levels, numeric_predictors
 from leastwise.inference.importance import unique_shares
 from leastwise.models.estimates import Estimates
 from leastwise.models.families import GAUSSIAN
@@ -56,9 +57,16 @@ def _sentences(subject: Subject, name: str) -> Iterator[str]:
         partners = _partners(design.formula, uses - {*design.structure.factors}, [name])
         yield _framed(subject, name, partners, _slope(subject, name, partners))
     for at, factor in enumerate(design.factors):
-        if name == factor.variable.columns[0] and len(factor.levels) > 1:
+        if name == factor.variable.columns[0] and len(factor.levels) > 1 and _can_describe(design, factor):
             partners = _partners(design.formula, {factor.variable}, factor.variable.columns)
             yield _framed(subject, name, partners, _differences(subject, at, partners))
+
+
+def _can_describe(design: Design, factor: Factor) -> bool:
+    """A comparison among the model's own numbers can be turned round only where its sides meet."""
+    if not design.is_tied(factor):
+        return True
+    return bool(factor.column or factor.threshold) and not has_too_many_levels(design, GAUSSIAN, factor)
 
 
 def _partners(formula: Formula, variables: set[Variable], own: Sequence[str]) -> list[str]:
@@ -83,9 +91,9 @@ def _framed(subject: Subject, name: str, partners: Sequence[str], statement: str
 
 
 def _cases(subject: Subject, partner: str) -> list[_Case]:
-    """A few values of a column to quote an amount at. None for a factor of many levels."""
+    """A few values of a column to quote an amount at. There are none for a factor of many levels."""
     label = subject.naming.label(partner)
-    if partner in subject.fit.design.numbers:
+    if subject.fit.design.is_numeric(partner):
         values = subject.typical(partner)
         return [_Case(f" where {label} is {subject.value_text(partner, x, 3)}", {partner: x}) for x in values]
     if len(levels := subject.fit.design.factor_of(partner).levels) > _MOST_LEVELS:
@@ -126,7 +134,7 @@ def _slope(subject: Subject, name: str, partners: list[str]) -> str:
         amount_text(subject, slope(frame, case.held).scaled(np.array([step])), len(cases) == 1) + case.text
         for case in cases
     )
-    if fit.model == "logit" and cases == [_ANYWHERE] and probed.estimable.all():
+    if fit.binary and cases == [_ANYWHERE] and probed.estimable.all():
         amounts += _slope_in_points(subject, name, step, probed.value[0])
     opening = provided(forms, f"the model lets the relation with {label} {' and '.join(forms)}: ")
     return f"{opening}{provided(over, f'averaged over {_labels(subject, over)}, ')}{change} goes with {amounts}."
@@ -138,9 +146,9 @@ def _all_alike(rows: Array) -> bool:
 
 def _step(subject: Subject, name: str, slope: float) -> tuple[float, str]:
     """One unit, unless that is more than the whole range or does too little to be read. And its words."""
-    (low, high), label, binary = subject.fit.ranges[name], subject.naming.label(name), subject.fit.model == "logit"
+    (low, high), label, binary = subject.fit.ranges[name], subject.naming.label(name), subject.fit.binary
     if subject.is_switch(name):
-        return 1.0, f"{label} = {short(high)}, compared with {short(low)},"
+        return 1.0, f"having {label} = {short(high)}, compared with {short(low)},"
     unit = "day" if subject.fit.design.is_date(name) else subject.naming.unit(name) or "unit"
     widest = 300 if subject.log_rate or binary or slope < 0.01 else 1e6
     if 1 <= high - low <= widest or high == low:
@@ -167,12 +175,12 @@ def _differences(subject: Subject, at: int, partners: list[str]) -> str:
     opening = provided(
         cases[0].held, f"the model lets the relation with {label} differ with {_labels(subject, partners)}: "
     )
-    opening += provided(over, f"averaged over {_labels(subject, over)}, and ")
+    opening += provided(over, f"averaged over {_labels(subject, over)}, {provided(factor.column, 'and ')}")
     means = [average(fit, frame, GAUSSIAN, factors=[at], at=case.held).means[at] for case in cases]
     if len(factor.levels) > _MOST_LEVELS:
         return opening + _extreme_levels(subject, label, factor.levels, means[0])
     chances = None
-    if fit.model == "logit" and cases == [_ANYWHERE]:
+    if fit.binary and cases == [_ANYWHERE]:
         chances = average(fit, frame, fit.family, factors=[at]).means[at].value
 
     def amounts(level: int) -> str:
@@ -184,6 +192,8 @@ def _differences(subject: Subject, at: int, partners: list[str]) -> str:
         return text
 
     if not factor.column:
+        for name, value in factor.threshold.items() if fit.design.is_tied(factor) else ():
+            opening += f"right where {subject.naming.label(name)} is {subject.value_text(name, value, 6)}, "
         return f"{opening}having {label} goes with {amounts(1)}."
     parts = [
         f"{name} goes with {amounts(level)}" for level, name in enumerate(factor.levels) if level != factor.baseline
@@ -195,7 +205,7 @@ def _factor_cases(subject: Subject, factor: Factor, partners: list[str]) -> list
     """An interaction is spelled out once: in a number's sentence, or else in that of the first of two factors."""
     order = subject.formula.predictors
     later = order[order.index(factor.variable.columns[0]) + 1 :]
-    partner = next((name for name in partners if name in later and name not in subject.fit.design.numbers), None)
+    partner = next((name for name in partners if name in later and not subject.fit.design.is_numeric(name)), None)
     cases = _cases(subject, partner) if partner and len(factor.levels) <= _MOST_LEVELS else []
     return cases if 0 < len(cases) * (len(factor.levels) - 1) <= _MOST_AMOUNTS else [_ANYWHERE]
 
@@ -207,6 +217,6 @@ def _extreme_levels(subject: Subject, label: str, levels: Sequence[str], means: 
     low, high = int(np.nanargmin(means.known)), int(np.nanargmax(means.known))
     gap = size_text(subject, float(means.value[high] - means.value[low]))
     return (
-        f"of {many}, the highest ({levels[high]}) goes with {gap} than the lowest ({levels[low]}). "
+        f"of {many}, the highest ({levels[high]}) goes with {gap} compared with the lowest ({levels[low]}). "
         "Extremes picked from many are exaggerated by chance."
     )

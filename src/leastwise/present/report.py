@@ -56,7 +56,7 @@ def report(subject: Subject, command: str) -> str:
 def _coefficients(subject: Subject) -> list[list[str]]:
     """A page has no room for a logistic coefficient's interval beside its odds ratio's."""
     rows = summary.coefficient_rows(subject.fit, subject.alpha)
-    return [row[:5] + row[6:] for row in rows] if subject.fit.model == "logit" else rows
+    return [row[:5] + row[6:] for row in rows] if subject.fit.binary else rows
 
 
 def _printable(value: Any) -> Any:
@@ -65,7 +65,7 @@ def _printable(value: Any) -> Any:
 
 def _validation(subject: Subject) -> Iterator[str]:
     fit = subject.fit.data_alone
-    singly = fit.nobs > _REFIT_ROWS if fit.model == "logit" else fit.nobs < 50
+    singly = fit.nobs > _REFIT_ROWS if fit.binary else fit.nobs < 50
     try:
         found = cross_validate(fit, subject.frame(), "loo" if singly else min(10, fit.nobs), 0, natural_scale(fit))
     except LeastwiseError as error:
@@ -75,7 +75,7 @@ def _validation(subject: Subject) -> Iterator[str]:
         f"{found.method}{provided(subject.fit is not fit, ' of the fit without priors')} predicted "
         f"{counted(found.nobs, 'row')} that the model had not seen."
     )
-    if fit.model == "logit":
+    if fit.binary:
         yield (
             f"{start} An event was ranked above a non-event {share_text(found.auc)} of the time (AUC "
             f"{found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."

@@ -78,7 +78,7 @@ def _remarks(fits: Sequence[Fit]) -> Iterator[str]:
         }
         if said := [remark for remark, holds in remarks.items() if holds]:
             yield f"Model {number} {listed(said)}."
-    if any(fit.model == "logit" for fit in fits):
+    if any(fit.binary for fit in fits):
         yield "Logistic coefficients are log odds."
     if len({fit.nobs for fit in fits}) > 1:
         yield "The models use different rows."

@@ -57,7 +57,7 @@ class Subject:
     def outcome(self) -> str:
         """What changes are changes in. A log's are percentages of what was logged."""
         outcome = self.formula.outcome
-        if self.fit.model == "logit":
+        if self.fit.binary:
             return event(self.fit, self.naming.of)
         if self.log_rate:
             name = self.naming.of(untransformed(self.fit))

@@ -1,4 +1,4 @@
-"""A fit on one screen, and as JSON."""
+"""A fit on one screen."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,10 @@ from leastwise.present.text import (
     html_paragraphs,
     html_table,
     level_text,
-    p_figure,
     with_unit,
     wrapped,
 )
-from leastwise.wording import counted, listed, printable, provided
+from leastwise.wording import counted, listed, p_figure, p_text, printable, provided
 
 _MOST_IN_A_TERM, _MOST_ROWS = 12, 60
 _TITLES = {"ols": "Linear regression", "logit": "Logistic regression", "bayes": "Bayesian linear regression"}
@@ -40,7 +39,7 @@ def setting(fit: Fit) -> Iterator[str]:
         f"{provided(weights, f'; weighted by {weights}')}"
         f"{provided(fit.covariance.robust, f'; standard errors: {fit.covariance.name}')}."
     )
-    if fit.model == "logit":
+    if fit.binary:
         rows = counted(round(fit.measures["events"]), "row")
         yield f"The event is {event(fit)}{provided(not weights, f', in {rows}')}."
     contrasted = {at for part in fit.design.structure.parts for at, full in part.full.items() if not full}
@@ -60,7 +59,7 @@ def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
         header = ["", "prior (sd)", "data alone (se)", "posterior", "sd", f"{level} credible interval"]
     else:
         header = ["", "estimate", "se", "z" if fit.covariance.df == np.inf else "t", "p", f"{level} interval"]
-    if fit.model == "logit":
+    if fit.binary:
         header.append(f"odds ratio ({level})")
     rows = [header]
     for term, span in design.terms.items():
@@ -93,10 +92,10 @@ def _cells(fit: Fit, at: int, alpha: float) -> list[str]:
             interval,
         ]
     if not se > 0:
-        blanks = [""] * (3 if fit.model == "logit" else 2)
+        blanks = [""] * (3 if fit.binary else 2)
         return [*estimate, *blanks, provided(np.isnan(value), "aliased")]
     cells = [*estimate, figure(found["statistic"], 1), p_figure(found["p"]), interval]
-    if fit.model == "logit":
+    if fit.binary:
         ratio, low, high = (
             figure(odds, odds * min(10 * se, 1)) for odds in np.exp(np.minimum([value, lower, upper], 700))
         )
@@ -106,10 +105,10 @@ def _cells(fit: Fit, at: int, alpha: float) -> list[str]:
 
 def fit_lines(fit: Fit, naming: Naming) -> Iterator[str]:
     m = fit.measures
-    if fit.model == "logit":
+    if fit.binary:
         deviances = f"Deviance {figure(m['deviance'], 10)} (null {figure(m['null_deviance'], 10)})"
         yield f"{deviances}; McFadden's pseudo-R² {m['prsquared']:.4f}"
-        test = f"; likelihood ratio {figure(m['llr'], 10)} on {m['df_model']} df, {_p(m['llr_pvalue'])}"
+        test = f"; likelihood ratio {figure(m['llr'], 10)} on {m['df_model']} df, {p_text(m['llr_pvalue'])}"
         yield f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}{provided(m['df_model'], test)}"
         return
     sigma = with_unit(figure(m["sigma"], None, 4), naming.unit_of(fit.design.formula.outcome.expression))
@@ -121,12 +120,10 @@ def fit_lines(fit: Fit, naming: Naming) -> Iterator[str]:
     adjusted = figure(m["rsquared_adj"], 0.1, 4)
     yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {fit.df_resid:,} df"
     if not math.isnan(m["aic"]):
-        test = f"F({m['df_model']}, {fit.covariance.df:.0f}) = {figure(m['fvalue'], None, 4)}, {_p(m['f_pvalue'])}; "
+        test = (
+            f"F({m['df_model']}, {fit.covariance.df:.0f}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}; "
+        )
         yield f"{provided(not math.isnan(m['fvalue']), test)}AIC {m['aic']:.1f}, BIC {m['bic']:.1f}"
-
-
-def _p(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p_figure(p)}"
 
 
 def _verdicts(findings: Findings) -> str:

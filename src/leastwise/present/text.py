@@ -92,10 +92,6 @@ def short(value: float, digits: int = 6) -> str:
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 
-def p_figure(p: float) -> str:
-    return "NaN" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
 def share_text(share: float) -> str:
     """A percentage that is never rounded to all or nothing."""
     if 0.995 <= share < 1:

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Array, Need
+from leastwise.sources.spelling import TYPED
 from leastwise.wording import quoted
-
-TYPED = "\ue000"  # Starts the text of a cell that was a true number, which no decimal mark can then affect.
 
 
 @dataclass(frozen=True)

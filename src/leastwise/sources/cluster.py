@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from leastwise.errors import LeastwiseError
@@ -10,7 +10,7 @@ from leastwise.sources.arrays import standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.header import Header
 from leastwise.sources.memory import from_pandas
-from leastwise.sources.parallel import Runner, merge_all
+from leastwise.sources.parallel import merge_all
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Scan, Table
 from leastwise.wording import quoted
@@ -40,16 +40,18 @@ def _opaque(piece: Any) -> Any:
     return piece if dask.is_dask_collection(piece) else dask.delayed(piece, traverse=False)
 
 
-@cache
-def runner_at(address: str) -> Runner:
+def run_at(address: str, work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any:
+    """Connects for one pass, so that nothing outlives the cluster."""
     from distributed import Client
 
     try:
-        return partial(run_on_dask, client=Client(address, set_as_default=False, timeout=10))
+        client = Client(address, set_as_default=False, timeout=10)
     except (OSError, ValueError) as error:
         raise LeastwiseError(
             f"No Dask scheduler answers at {quoted(address, 200)}: {error}. Check the address."
         ) from None
+    with client:
+        return run_on_dask(work, pieces, client)
 
 
 class DaskTable(Table):

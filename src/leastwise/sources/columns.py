@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.sources.spelling import loosely
+
 Array: TypeAlias = NDArray[Any]
 Role: TypeAlias = Literal["auto", "number", "labels", "cells"]
 
@@ -54,7 +56,8 @@ class ReadOptions:
 
     def missing_for(self, name: str) -> tuple[str, ...] | None:
         """The words that stand for a gap in a column, or None for the usual ones."""
-        return self.missing_in.get(name, self.missing)
+        alike = (words for key, words in self.missing_in.items() if loosely(key) == loosely(name))
+        return self.missing_in.get(name, next(alike, self.missing))
 
 
 @dataclass
@@ -75,6 +78,13 @@ class Block:
     def take(self, rows: Array) -> Block:
         numbers, codes = ({name: part[name][rows] for name in part} for part in (self.numbers, self.codes))
         return Block(0, len(rows), numbers, codes)
+
+    def overridden(self, setting: Block) -> Block:
+        """With the columns that `setting` has, each of which may be a single value."""
+        numbers, codes = (
+            {name: np.full(self.size, part[name]) for name in part} for part in (setting.numbers, setting.codes)
+        )
+        return Block(self.start, self.size, self.numbers | numbers, self.codes | codes)
 
     @staticmethod
     def stacked(blocks: Sequence[Block]) -> Block:

@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import TYPED, Coded, Raw, to_numpy
+from leastwise.sources.arrays import Coded, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
 from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, ZONE_NAME, read_dates
 from leastwise.sources.numerals import CURRENCY, MEASURE, is_missing, is_number, matches
+from leastwise.sources.spelling import TYPED
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
 _FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.settle import clean_level
+from leastwise.sources.spelling import loosely
 from leastwise.wording import listed, quoted, suggestion
 
 
@@ -14,11 +14,6 @@ class MissingColumnError(LeastwiseError):
 
     def __str__(self) -> str:
         return self.message
-
-
-def loosely(name: str) -> str:
-    """A header without regard to case, spaces or underscores."""
-    return "".join(clean_level(name).casefold().replace("_", " ").split())
 
 
 class Header:

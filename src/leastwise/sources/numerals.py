@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import TYPED, to_numpy
+from leastwise.sources.arrays import to_numpy
 from leastwise.sources.columns import Array
+from leastwise.sources.spelling import TYPED
 
 MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", ".", "-")
 MISSING_LEVELS = ("", "NA")

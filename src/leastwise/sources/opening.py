@@ -13,6 +13,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Column, ReadOptions
 from leastwise.sources.files import File
 from leastwise.sources.memory import ArrowTable, DictTable, PandasTable, PolarsTable
+from leastwise.sources.numerals import MISSING_NUMBERS
 from leastwise.sources.stacked import StackedTable
 from leastwise.sources.streams import LazyPolarsTable, StreamTable, open_arrow
 from leastwise.sources.table import Table
@@ -66,9 +67,13 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
 
 
 def open_new_rows(data: Any, like: Mapping[str, Column]) -> Table:
-    """Rows to predict. None is dropped unasked, and a gap is written as in the fitted columns unless stated."""
+    """Rows to predict. None is dropped unasked, and by default the fit's words for a gap hold here too."""
     data, options = (data.data, data.options) if isinstance(data, DataFile) else (data, ReadOptions())
-    fitted = {name: column.missing for name, column in like.items() if column.missing is not None}
+    fitted = {
+        name: column.missing if column.kind == "levels" else (*column.missing, *MISSING_NUMBERS)
+        for name, column in like.items()
+        if column.missing is not None
+    }
     missing_in = {**(fitted if options.missing is None else {}), **options.missing_in}
     return open_table(data, replace(options, keep_rows=True, missing_in=missing_in))
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache, reduce
 from itertools import chain, islice
@@ -59,7 +59,10 @@ def cores() -> int:
 
 
 def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = None) -> Iterator[U]:
-    """`map` on a thread pool, holding only a few items at a time. `total` sizes the progress bar."""
+    """`map` on a thread pool, holding only a few items at a time. `total` sizes the progress bar.
+
+    The pool is shared, so `work` must not itself wait for work on it.
+    """
     total = len(items) if isinstance(items, Sized) else total
     remaining = iter(items)
     first = list(islice(remaining, 2))
@@ -78,7 +81,8 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
             while pending:
                 yield pending.popleft().result()
         finally:
-            wait([future for future in pending if not future.cancel()])
+            for future in pending:
+                future.cancel()
 
 
 @lru_cache(maxsize=1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -15,7 +16,7 @@ from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Evidence, Survey, examine
 from leastwise.sources.files import File
 from leastwise.sources.header import Header
-from leastwise.sources.parallel import run_here
+from leastwise.sources.parallel import Runner, run_here
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
 from leastwise.sources.table import Batch, Scan, Table
@@ -56,11 +57,12 @@ class ParquetTable(Table):
 
     def _scan_lazily(self, groups: list["_RowGroup"]) -> Scan:
         """The schema is evidence enough for numbers and dates, so only the other columns are read now."""
-        runner, evidence = run_here, dict[Need, Evidence]()
+        evidence: dict[Need, Evidence] = {}
+        runner: Runner = run_here
         if self.options.scheduler:
-            from leastwise.sources.cluster import runner_at
+            from leastwise.sources.cluster import run_at
 
-            runner = runner_at(self.options.scheduler)
+            runner = partial(run_at, self.options.scheduler)
         for need, name in groups[0].columns.items():
             kind = None if name in self.constants else self.schema.field(name).type
             if need.role == "cells":

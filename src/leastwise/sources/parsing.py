@@ -50,7 +50,7 @@ class ChunkParser:
                 mark and layout.numeric[at] and all(cell in nulls or _PLAIN[mark].fullmatch(cell) for cell in cells)
             )
 
-        own_gaps = frozenset(need for need in needs if need.name in options.missing_in)
+        own_gaps = frozenset(need for need in needs if options.missing_for(need.name) != options.missing)
         as_text = {at for need, at in positions.items() if need.role in ("labels", "cells") or need in own_gaps}
         plain = frozenset(filter(looks_plain, {*positions.values()} - as_text))
         return ChunkParser(dialect, _width(layout), len(layout.header.names), positions, plain, mark, nulls, own_gaps)

@@ -1,7 +1,6 @@
 """Decide each column's type and format from the evidence, or refuse."""
 
 import shlex
-import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,19 +10,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import TYPED, to_numpy
+from leastwise.sources.arrays import to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, Column, Need, ReadOptions
 from leastwise.sources.decoding import Decoder
 from leastwise.sources.evidence import Evidence, looks
 from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, read_numbers
+from leastwise.sources.spelling import clean_level
 from leastwise.wording import listed, printable, provided, quoted
 
 _MARKS = {"point": ".", "comma": ","}
-_INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0xAD: None, ord(TYPED): None}
-
-
-def clean_level(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
 
 def sole_mark(seen: Collection[str]) -> str | None:

@@ -9,15 +9,18 @@ from itertools import accumulate
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError
+from leastwise.sources.arrays import Coded
 from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.decoding import Decoder
 from leastwise.sources.parallel import in_parallel, merge_all, run_here
 from leastwise.sources.settle import Settler
+from leastwise.sources.spelling import loosely
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
-from leastwise.wording import listed
+from leastwise.wording import listed, quoted
 
 T = TypeVar("T")
 
@@ -31,12 +34,26 @@ def select(table: Table, needs: Iterable[Need], like: Mapping[str, Column] | Non
     wanted = dict.fromkeys(needs)
     unique = [need for need in wanted if not (need.role == "auto" and Need(need.name, "number") in wanted)]
     like = like or {}
+    if table.options.missing_in and not table.options.keep_rows:
+        _require_gap_columns(table, [need.name for need in unique])
     scan = table.scan(unique, Store(), next((column.decimal for column in like.values() if column.decimal), None))
     settler = Settler(scan.survey.columns, table.options, scan.place, scan.mark, scan.doubts_points)
     decoders = {need: settler.decoder(need, like.get(need.name)) for need in unique if need.role != "cells"}
     scan.notes += settler.all_notes()
     scan.units = settler.currencies | scan.units
     return Source(table, scan, decoders)
+
+
+def _require_gap_columns(table: Table, used: list[str]) -> None:
+    """Each column that `missing` names must exist, and must not pass for another one."""
+    header, stated = table.header_for(used), table.options.missing_in
+    for key in stated:
+        position = header.find(key)
+        for name in used:
+            if name not in stated and loosely(name) == loosely(key) and header.find(name) != position:
+                raise LeastwiseError(
+                    f"missing= names {quoted(key)}, which is too like {quoted(name)}. Give words for both."
+                )
 
 
 class Source:
@@ -97,6 +114,11 @@ class Source:
     def whole(self) -> Block:
         """All the rows in one block, for a source that is known to be small."""
         return Block.stacked(list(self.each(lambda block: block, 1)))
+
+    def level_numbers(self, name: str) -> Array:
+        """For a column that was read both as labels and as numbers, the number of each label."""
+        levels = self.levels[name].levels
+        return Decoder(self.numbers[name])(Coded(np.arange(len(levels)), pa.array(levels, pa.string())))
 
     def row_names(self, positions: Array) -> list[Any]:
         """What `exclude` calls these rows: their labels in a pandas frame, and otherwise their positions."""

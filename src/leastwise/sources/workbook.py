@@ -18,7 +18,7 @@ from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
 from leastwise.sources.store import Store
 from leastwise.sources.table import Batch, Scan, Table
 from leastwise.sources.totals import LastRow, finish_scan
-from leastwise.wording import listed, quoted, suggestion
+from leastwise.wording import counted, listed, quoted, suggestion
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
@@ -98,10 +98,8 @@ class WorkbookTable(Table):
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         sheet, layout = self._find_sheet(list(dict.fromkeys(need.name for need in needs)))
         rows = sheet.to_python(False, preserve_errors=True)
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges if self.has_merges else ():
-            for row in rows[top + 1 : bottom + 1] if top >= layout.start else ():
-                if left < len(row):
-                    row[left] = rows[top][left]  # A cell that spans several rows speaks for each of them.
+        if self.has_merges and (filled := _fill_merged(rows, sheet.merged_cell_ranges, layout.start)):
+            layout.notes.append(Note(f"Merged cells were repeated in {counted(filled, 'row')} that they span."))
         del rows[: layout.start]
         while rows and not any(cell != "" for cell in rows[-1]):
             rows.pop()
@@ -124,6 +122,17 @@ class WorkbookTable(Table):
 
         last = LastRow(_texts(rows[-1]), batch(rows[-1:], needs)) if rows else None
         return finish_scan(scan_body(needs), last, layout, self.options, scan_body)
+
+
+def _fill_merged(rows: list[list[Any]], merges: list[Any], start: int) -> int:
+    """Repeat a cell in the rows below that it spans, and count those. A row with nothing of its own is no row."""
+    filled = set()
+    for (top, left), (bottom, _) in merges:
+        for at in range(top + 1, min(bottom + 1, len(rows))) if top >= start else ():
+            if left < len(rows[at]) and any(cell != "" for cell in rows[at]):
+                rows[at][left] = rows[top][left]
+                filled.add(at)
+    return len(filled)
 
 
 def _value(cell: Any) -> Any:

@@ -9,7 +9,7 @@ from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.formula import term_columns
-from leastwise.inference.curves import curve
+from leastwise.inference.curves import curve, typical_values
 from leastwise.inference.scales import natural_scale, response
 from leastwise.models.covariance import Columns
 from leastwise.numerics.doubledouble import Array
@@ -33,8 +33,9 @@ class _Series(NamedTuple):
 class Along:
     def __init__(self, panel: Any, subject: Subject, name: str | None, with_data: bool) -> None:
         self.panel, self.subject, self.name, self.with_data = panel, subject, name, with_data
-        self.sample, self.binary, design = subject.sample, subject.fit.model == "logit", subject.fit.design
-        self.numeric = name in design.numbers and not any(factor.column == name for factor in design.factors)
+        self.sample, self.binary, design = subject.sample, subject.fit.binary, subject.fit.design
+        self.numeric = name is not None and design.is_numeric(name)
+        self.typical = typical_values(design, self.sample.rows.block)
         self.group = self._grouping(name) if name else None
         self.held = [other for other in design.formula.predictors if other not in (name, self.group)]
         self.entries: dict[str, Any] = {}  # Of the legend.
@@ -53,7 +54,7 @@ class Along:
         """A factor of few levels that is crossed with `name`; or failing that any, to colour a scatter by."""
         design = self.subject.fit.design
         few = [f.column for f in design.factors if f.column and 1 < len(f.levels) <= len(COLOURS)]
-        few = [column for column in few if column != name and column not in design.numbers]
+        few = [column for column in few if column != name]
         crossed = [column for column in few if column in term_columns(*design.formula.terms_with(name))]
         return next(iter(crossed or (few if self.numeric and self.with_data else [])), None)
 
@@ -76,10 +77,8 @@ class Along:
 
     def _predicted(self, values: Array, held: dict[str, int], model: Sample | None = None) -> Columns:
         fit, frame = (model.fit, model.frame) if model else (self.subject.fit, self.sample.frame)
-        varied = {name: np.full(len(values), code) for name, code in held.items()}
-        return curve(
-            fit, frame, self.sample.rows.block, varied | ({self.name: values} if self.name else {}), self.subject.alpha
-        )
+        setting = self.sample.frame.setting(self.typical | held | ({self.name: values} if self.name else {}))
+        return curve(fit, frame, self.sample.rows.block, setting, len(values), self.subject.alpha)
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")
@@ -177,4 +176,4 @@ class Along:
 def _outcomes(sample: Sample) -> Array:
     """In their own units."""
     fit, values = sample.fit, sample.rows.outcome + sample.fit.design.outcome_centre
-    return values if fit.model == "logit" else response(fit, natural_scale(fit)).respond(values)[0]
+    return values if fit.binary else response(fit, natural_scale(fit)).respond(values)[0]

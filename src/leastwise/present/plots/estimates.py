@@ -38,15 +38,15 @@ def coefficients(subject: Subject) -> Picture:
     shown = slopes[:_MOST_ROWS] or list(range(min(len(fit.design.names), _MOST_ROWS)))
     found = fit.covariance.table(fit.coefficients[shown], subject.alpha)
     picture, (panel,) = Picture.grid(size=(7, 1.5 + 0.36 * len(shown)))
-    if fit.model == "logit":
+    if fit.binary:
         found = {key: np.exp(found[key].clip(-200, 200)) for key in ("estimate", "ci_lower", "ci_upper")}
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter("{x:g}")
         narrow = np.nanmax([1, *found["ci_upper"]]) < 300 * np.nanmin([1, *found["ci_lower"]])
         panel.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" if narrow and f"{value:e}"[0] in "25" else "")
-    _forest(panel, [fit.design.names[at] for at in shown], found, null=float(fit.model == "logit"))
+    _forest(panel, [fit.design.names[at] for at in shown], found, null=float(fit.binary))
     some = f" ({len(shown)} of {len(fit.design.names):,})" if len(shown) < len(fit.design.names) - 1 else ""
-    what = "odds ratio" if fit.model == "logit" else f"change in {subject.outcome_title}"
+    what = "odds ratio" if fit.binary else f"change in {subject.outcome_title}"
     label(panel, f"Coefficients{some}, with {subject.level} intervals", f"{what} for one unit or level")
     return picture
 

@@ -6,13 +6,13 @@ from itertools import chain
 import numpy as np
 
 from leastwise.errors import LeastwiseError
-from leastwise.inference.curves import typical_row
+from leastwise.inference.effects import no_variable
 from leastwise.inference.importance import unique_shares
 from leastwise.inference.scales import untransformed
 from leastwise.present.plots.along import Along
 from leastwise.present.plots.canvas import Picture, label
 from leastwise.present.subject import Subject
-from leastwise.wording import listed, provided, quoted, suggestion
+from leastwise.wording import listed, provided
 
 _MOST_PANELS = 9
 
@@ -21,7 +21,7 @@ def fit(subject: Subject) -> Picture:
     picture, (panel,) = Picture.grid()
     along = Along(panel, subject, _chosen(subject), with_data=True)
     along.draw()
-    remarks = [_held_text(subject, along.held)] if along.held else []
+    remarks = [_held_text(subject, along)] if along.held else []
     if not subject.examination.whole:
         remarks.append(f"a sample of the {subject.fit.nobs:,} rows, and the most extreme")
     remark = "; ".join(remarks)
@@ -56,27 +56,26 @@ def _chosen(subject: Subject) -> str | None:
     """The variable asked for, or else the first numeric one that takes several values."""
     names, asked = subject.formula.predictors, subject.variable
     if asked is not None and asked not in names:
-        raise LeastwiseError(f"The model has no variable {quoted(asked)}. {suggestion(asked, names, 'variables')}")
-    numeric = (name for name in names if name in subject.fit.design.numbers)
+        raise no_variable(subject.fit, asked)
+    numeric = (name for name in names if subject.fit.design.is_numeric(name))
     varied = (name for name in numeric if len(np.unique(subject.sample.rows.values(name))) > 2)
     return asked or next(chain(varied, names), None)
 
 
-def _held_text(subject: Subject, names: list[str]) -> str:
-    if len(names) > 3:
+def _held_text(subject: Subject, along: Along) -> str:
+    if len(along.held) > 3:
         return "other predictors at their median or commonest level"
-    row, levels = typical_row(subject.sample.rows.block), subject.sample.frame.source.levels
 
     def value(name: str) -> str:
-        if name in row.numbers:
-            return subject.value_text(name, row.numbers[name][0], 3)
-        return levels[name].levels[int(row.codes[name][0])]
+        if subject.fit.design.is_numeric(name):
+            return subject.value_text(name, along.typical[name], 3)
+        return str(subject.sample.frame.source.levels[name].levels[along.typical[name]])
 
-    return f"the fit is for {listed([f'{subject.naming.label(name)} {value(name)}' for name in names])}"
+    return f"the fit is for {listed([f'{subject.naming.label(name)} {value(name)}' for name in along.held])}"
 
 
 def _outcome_label(subject: Subject) -> str:
-    if subject.fit.model == "logit":
+    if subject.fit.binary:
         return f"probability of {subject.outcome}"
     outcome = untransformed(subject.fit)
     return str(outcome) if outcome.operands else subject.naming.titled(str(outcome.value))

@@ -21,7 +21,7 @@ def _fitted(sample: Sample) -> Array:
 
 
 def _fitted_label(subject: Subject) -> str:
-    return "predicted probability" if subject.fit.model == "logit" else f"fitted {subject.outcome_title}"
+    return "predicted probability" if subject.fit.binary else f"fitted {subject.outcome_title}"
 
 
 def _standardised(sample: Sample) -> Array:
@@ -119,7 +119,7 @@ def reliability(panel: Any, subject: Subject) -> None:
 
 
 def panels_for(subject: Subject) -> list[Panel]:
-    if subject.fit.model == "logit":
+    if subject.fit.binary:
         return [against_fitted, reliability, leverage]
     return [against_fitted, quantiles, scale, leverage]
 
