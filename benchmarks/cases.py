@@ -53,7 +53,7 @@ def first(fit):
 
 def fixed_cost(call, frame):
     few = frame.head(20)
-    return {"Part: the same on 20 rows": lambda: call(few)} if len(frame) <= 100_000 else {}
+    return {"Part: the same on 20 rows": lambda: call(few)} if len(frame) <= 100_000 and frame.shape[1] < 20 else {}
 
 
 @at_each_size("ols from pandas, 10 predictors")
