@@ -52,8 +52,8 @@ def first(fit):
 
 
 def fixed_cost(call, frame):
-    few = frame.head(20)
-    return {"Part: the same on 20 rows": lambda: call(few)} if len(frame) <= 100_000 and frame.shape[1] < 20 else {}
+    few = frame.head(60)
+    return {"Part: the same on 60 rows": lambda: call(few)} if len(frame) <= 100_000 and frame.shape[1] < 60 else {}
 
 
 @at_each_size("ols from pandas, 10 predictors")
@@ -125,14 +125,16 @@ def from_numpy(rows, folder, order):
 def classifier(rows, folder):
     frame = numbers(rows, 10)
     x, y = np.ascontiguousarray(frame[names(10)]), frame["event"].to_numpy()
+    model, by_column = leastwise.sklearn.LogisticRegression(), np.asfortranarray(x)
     return {
-        "ours": lambda: leastwise.sklearn.LogisticRegression().fit(x, y).coef_,
+        "ours": lambda: model.fit(x, y).coef_,
         "scikit-learn": lambda: unpenalised_logistic().fit(x, y).coef_,
-    }
+        "Part: the same from Fortran order": lambda: model.fit(by_column, y).coef_,
+    } | fixed_cost(lambda few: model.fit(x[: len(few)], y[: len(few)]).coef_, frame)
 
 
 @case("ols, text factors of 50 and 12 levels, a square and an interaction, 2M rows", "str")
-@case("ols, the factors of the next row as object-dtype text", object)
+@case("ols, factors of 50 and 12 levels as object-dtype text, 2M rows", object)
 def factors(dtype, folder):
     frame = with_factors(numbers(2_000_000, 5), g=50, h=12).astype({"g": dtype, "h": dtype})
     text = formula(5, extra=" + I(x1 ** 2) + g + h + x2:h")
@@ -177,7 +179,10 @@ def shapes(rows, folder, shape):
     if shape == "weights":  # polars-ds 0.13 fails with weights on Polars 2, so it gets rows that are scaled already.
         scaled = polars.with_columns(one=1.0).select(pl.exclude("w") * pl.col("w").sqrt())
         calls["polars-ds"] = lambda: polars_ds(scaled, [*names(10), "one"], add_bias=False)
-    return calls | ({"statsmodels": lambda: first(smf.ols(formula(10), frame).fit())} if shape == "twins" else {})
+    if shape == "twins":
+        calls["statsmodels"] = lambda: first(smf.ols(formula(10), frame).fit())
+        calls["Part: the same without one twin"] = lambda: first(lw.ols(formula(9), frame))
+    return calls | fixed_cost(lambda few: first(lw.ols(formula(10), few, **ours)), frame)
 
 
 @case("ols, C(id) of 10,000 levels and clustered by it, 2M rows", {"id": 10_000})
@@ -211,7 +216,7 @@ def logit(rows, folder):
         "ours": lambda: first(lw.logit(formula(10, "event"), frame))[0],
         "scikit-learn (no errors)": lambda: unpenalised_logistic().fit(x, y).coef_[0, 0],
         "glum (no errors)": lambda: GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y).coef_[0],
-    }
+    } | fixed_cost(lambda few: first(lw.logit(formula(10, "event"), few)), frame)
 
 
 @at_each_size("logit, odds ratios and effects", "1M", 1_000_000)
@@ -312,10 +317,11 @@ METHODS = {
 def method_of_a_fit(rows, folder, name):
     frame, text = with_factors(numbers(rows, 5), g=5), formula(5, extra=" + g")
     ours, theirs = METHODS[name]
-    return {
+    calls = {
         "ours": lambda: ours(lambda text=text, **options: lw.ols(text, frame, **options)),
         "statsmodels": lambda: theirs(lambda text=text, **options: smf.ols(text, frame).fit(**options)),
     }
+    return calls | (fixed_cost(lambda few: lw.ols(text, few).check() and None, frame) if name == "check" else {})
 
 
 for _name in METHODS:
@@ -375,11 +381,9 @@ def saved_as_csv(rows, folder):
     return frame, path, with_pandas, f"import polars as pl; d = pl.read_csv('{path}'); "
 
 
-def start_up(path, *more):
+def start_up(path):
     """The libraries' imports with nothing of ours, and with them a large file's reading."""
-    imports = (
-        f"import {', '.join(['numpy, scipy.special, pyarrow.compute, pyarrow.csv, chardet, clevercsv, typer', *more])}"
-    )
+    imports = "import numpy, scipy.special, pyarrow.compute, pyarrow.csv, chardet, clevercsv, typer"
     if path.stat().st_size < 1e8:
         return {"Part: the libraries' imports": process("-c", imports, answer=str)}
     read = f"{imports}; pyarrow.csv.read_csv('{path}')"
@@ -446,4 +450,4 @@ def predict_command(rows, folder):
     return {
         "ours": command("predict", ours, path, "--output", output, answer=written("pi_upper")),
         "pandas, statsmodels": process("-c", with_pandas + score, answer=written("obs_ci_upper")),
-    } | start_up(path, "pandas")
+    } | start_up(path)

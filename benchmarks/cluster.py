@@ -30,12 +30,8 @@ if __name__ == "__main__":
         for number in range(PARTITIONS):
             part.to_parquet(Path(folder, f"{number}.parquet"), use_dictionary=False)
         for workers in (1, 2):
-            with (
-                LocalCluster(
-                    n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-                ) as cluster,
-                Client(cluster),
-            ):
+            cluster = LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+            with cluster, Client(cluster):
                 sources = {
                     "Parquet files": lw.read(folder, scheduler=cluster.scheduler_address),
                     "a Dask frame": dd.read_parquet(folder),

@@ -60,12 +60,10 @@ def test_json_from_standard_input(penguins):
     close([row["se"] for row in found["coefficients"]], [*lw.ols(MASS, penguins, cov="HC1").bse, None], 10)
 
 
-def test_a_plain_fit_does_not_import_pandas():
-    assert not re.search(
-        r"\| +(pandas|matplotlib|scipy.stats)$",
-        run("fit", PENGUINS, MASS, "--no-checks", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr,
-        re.M,
-    )
+def test_commands_on_a_clean_file_do_not_import_pandas(tmp_path):
+    model, watching = tmp_path / "m.json", os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    for words in (["fit", PENGUINS, MASS, "--save", model], ["predict", model, PENGUINS], ["correlate", PENGUINS]):
+        assert not re.search(r"\| +(pandas|matplotlib|scipy.stats)$", run(*words, env=watching).stderr, re.M)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def fit_model(
 ) -> Result:
     table = open_table(data)
     given = Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
-    fit, frame = fit_table(model, formula, table, options, exclude)
+    ((fit, frame),) = fit_table(model, [formula], table, options, exclude)
     used, scan = fit.design.formula.columns, frame.source.scan
     if unused := [name for name in (*given.units, *given.labels) if name not in used]:
         table.names([*used, *unused])  # Refuses a misspelt column.

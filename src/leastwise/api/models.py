@@ -18,6 +18,7 @@ from leastwise.inference.hypotheses import WaldTest, probability, wald_test
 from leastwise.inference.profile import profile_intervals
 from leastwise.inference.validation import LinearValidation, LogisticValidation, cross_validate
 from leastwise.models.posterior import Posterior
+from leastwise.numerics.doubledouble import Array
 from leastwise.present.steps import steps
 from leastwise.present.text import Shown
 
@@ -110,20 +111,22 @@ class LogisticResult(_LikelihoodResult):
         """The value of the outcome whose probability is modelled."""
         return str(self._fit.options.event)
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> DataFrame:
-        """The coefficients' intervals, by Wald's method or the profile likelihood, in columns 0 and 1."""
+    def _ends(self, alpha: float, method: str) -> tuple[Array, Array]:
         require_choice("method", method, ("wald", "profile"))
         if method == "wald":
-            return super().conf_int(alpha)
-        return self._intervals(profile_intervals(self._fit, self._frame, alpha))
+            return self._fit.covariance.interval(self._fit.coefficients, alpha)
+        return profile_intervals(self._fit, self._frame, alpha)
+
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> DataFrame:
+        """The coefficients' intervals, by Wald's method or the profile likelihood, in columns 0 and 1."""
+        return self._intervals(self._ends(alpha, method))
 
     def odds_ratios(self, alpha: float = 0.05, method: str = "wald") -> DataFrame:
         """The coefficients and their intervals as odds ratios. The tests are those of the coefficients."""
-        found = self.coefficients(alpha)
-        found[["ci_lower", "ci_upper"]] = self.conf_int(alpha, method).to_numpy()
+        found = self._fit.covariance.table(self._fit.coefficients, alpha)
         with np.errstate(over="ignore"):
-            found[["estimate", "ci_lower", "ci_upper"]] = np.exp(found[["estimate", "ci_lower", "ci_upper"]])
-        return found.assign(se=found["se"] * found["estimate"])
+            ratio, lower, upper = np.exp([found["estimate"], *self._ends(alpha, method)])
+        return self._table(found | {"estimate": ratio, "se": found["se"] * ratio, "ci_lower": lower, "ci_upper": upper})
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0) -> LogisticValidation:
         """Log loss, Brier score and AUC on rows held out. `folds` is a count, "loo", or a column of labels."""

@@ -12,11 +12,11 @@ from typer import Argument, Exit, Option, Typer
 import leastwise
 from leastwise.api.calls import fit_model, load
 from leastwise.api.models import LinearResult
-from leastwise.api.result import Result
 from leastwise.cli.options import Alpha, Data, Json, Modelling, assignments, modelling, reader, with_flags
 from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce
 from leastwise.inference import comparison, correlation
 from leastwise.models.covariance import Columns, require_alpha
+from leastwise.models.fitting import fit_table
 from leastwise.present import summary
 from leastwise.present.output import format_of, refuse_overwriting, replacing
 from leastwise.present.records import as_records, fit_record
@@ -41,12 +41,6 @@ def _about(version: Annotated[bool, Option("--version", callback=_version, help=
 
 def _file(text: str) -> Any:
     return Option(help=text, metavar="FILE", show_default=False)
-
-
-def _quiet_fit(formula: str, data: Any, chosen: Modelling, units: Any = None, labels: Any = None) -> Result:
-    with warnings.catch_warnings():  # The notes are part of what is printed.
-        warnings.simplefilter("ignore", LeastwiseWarning)
-        return fit_model(chosen.model, formula, data, chosen.options, chosen.exclude, units, labels)
 
 
 @app.command()
@@ -82,7 +76,9 @@ def fit(
         raise LeastwiseError("--plot, --report and --save name the same file. Give each its own.")
     for path in outputs:
         refuse_overwriting(path, [Path(data).expanduser()])
-    result = _quiet_fit(formula, read(data), chosen, assignments("--unit", unit), assignments("--label", label))
+    units, labels = assignments("--unit", unit), assignments("--label", label)
+    with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):  # The notes are part of what is printed.
+        result = fit_model(chosen.model, formula, read(data), chosen.options, chosen.exclude, units, labels)
     findings, extras = result.check() if checks else None, {}
     if explain or standardized:
         extras["explanation"] = result.explain(standardized=standardized, alpha=alpha)
@@ -161,10 +157,9 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare models on the rows that all of them use."""
-    table = open_table(read(data))
-    results = [_quiet_fit(formula, table, chosen) for formula in formulas]
-    columns, notes = comparison.compare([(result._fit, result._frame) for result in results])
-    notes = [*dict.fromkeys(note for result in results for note in result.notes if note.serious), *notes]
+    models = fit_table(chosen.model, formulas, open_table(read(data)), chosen.options, chosen.exclude)
+    columns, notes = comparison.compare(models)
+    notes = [*dict.fromkeys(note for model, _ in models for note in model.notes if note.serious), *notes]
     if not as_json:
         print(*(printable(f"({number}) {formula}") for number, formula in enumerate(formulas, 1)), "", sep="\n")
     names = {"formula": formulas} if as_json else {"": [f"({number})" for number in range(1, len(formulas) + 1)]}

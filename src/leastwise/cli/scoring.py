@@ -13,6 +13,7 @@ from leastwise.inference.predictions import Predictor, Trouble, table_columns
 from leastwise.inference.scales import natural_scale, quantity, untransformed
 from leastwise.present.text import aligned, figure, level_text, with_unit
 from leastwise.sources import Block, Need, Table
+from leastwise.sources.arrays import to_arrow
 from leastwise.wording import provided
 
 T = TypeVar("T")
@@ -43,11 +44,8 @@ class Scoring:
 
         def work(block: Block) -> tuple[T, Trouble]:
             columns, trouble = self.predictor(block)
-            arrays = [
-                *(block.cells[name] for name in self.inputs),
-                *(pa.array(values, from_pandas=True) for values in columns.values()),
-            ]
-            return finish(pa.table(arrays, self.names)), trouble
+            arrays = [*(block.cells[name] for name in self.inputs), *map(to_arrow, columns.values())]
+            return finish(pa.Table.from_arrays(arrays, self.names)), trouble
 
         for finished, trouble in self.source.each(work, self.width):
             self.trouble += trouble

@@ -12,6 +12,7 @@ from leastwise.cli.scoring import Scoring
 from leastwise.present.output import format_of, inert, replacing
 from leastwise.present.records import strict
 from leastwise.sources import Block
+from leastwise.sources.arrays import to_arrow
 from leastwise.sources.numerals import matches
 from leastwise.wording import provided
 
@@ -44,10 +45,10 @@ def write_csv(scoring: Scoring, stream: IO[bytes], delimiter: str = ",") -> None
 
     def encoded(table: Any) -> Any:
         buffer, columns = pa.BufferOutputStream(), [_csv_cells(column, terminal) for column in table.columns]
-        pyarrow.csv.write_csv(pa.table(columns, table.column_names), buffer, options)
+        pyarrow.csv.write_csv(pa.Table.from_arrays(columns, table.column_names), buffer, options)
         return buffer.getvalue()
 
-    stream.write(encoded(pa.table([[name] for name in scoring.names], scoring.names)))
+    stream.write(encoded(pa.Table.from_arrays([to_arrow([name]) for name in scoring.names], scoring.names)))
     for buffer in scoring.tables(encoded):
         stream.write(buffer)
 
@@ -82,7 +83,7 @@ def _write_parquet(scoring: Scoring, stream: IO[bytes]) -> None:
             pc.if_else(pc.match_substring_regex(cells, _GAP), None, cells) if untyped and cells.type != kind else cells
             for cells, kind in zip(table.columns, kinds)
         ]
-        return pa.table(columns, scoring.names).cast(schema)
+        return pa.Table.from_arrays(columns, scoring.names).cast(schema)
 
     repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(stream, schema, use_dictionary=repetitive) as writer:

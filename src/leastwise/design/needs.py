@@ -38,11 +38,12 @@ def predictor_needs(formula: Formula) -> Iterable[Need]:
 
 
 def select_for(
-    formula: Formula, table: Table, needs: Iterable[Need], like: Mapping[str, Column] | None = None
+    formulas: Sequence[Formula], table: Table, needs: Iterable[Need], like: Mapping[str, Column] | None = None
 ) -> Source:
     try:
         return select(table, needs, like)
     except MissingColumnError as error:
+        formula = next((formula for formula in formulas if error.name in formula.columns), formulas[0])
         raise point_at(formula.text, error.name, error.message) from None
 
 
@@ -51,5 +52,5 @@ def frame_for_new(design: Design, table: Table, also: Iterable[Need] = ()) -> Mo
     labelled = [factor.column for factor in design.factors if factor.column]
     numeric = [name for name in design.formula.predictors if name in design.numbers]
     needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
-    source = select_for(design.formula, table, needs, design.formats)
+    source = select_for([design.formula], table, needs, design.formats)
     return ModelFrame(source, design, Mask(), outcome=False)

@@ -1,6 +1,6 @@
 """From a formula, a table and options to a `Fit` and the frame of its rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -28,16 +28,18 @@ _SMALL_SOLVE = 300  # Columns, not counting the largest factor's.
 Fitted: TypeAlias = tuple[Fit, ModelFrame]
 
 
-def fit_table(model: str, text: str, table: Table, options: Options, exclude: Any = None) -> Fitted:
+def fit_table(model: str, texts: Sequence[str], table: Table, options: Options, exclude: Any = None) -> list[Fitted]:
+    """A fit for each formula, from one reading of the table."""
     _require_valid(options)
-    formula = read_formula(text, table, [name for name in (options.weights, options.cluster) if name])
+    reserved = [name for name in (options.weights, options.cluster) if name]
+    formulas = [read_formula(text, table, reserved) for text in texts]
     mask = Mask(options.weights, labels=(options.cluster,) if options.cluster else ())
-    source = select_for(formula, table, needs_of(model, formula, mask))
+    source = select_for(formulas, table, [need for formula in formulas for need in needs_of(model, formula, mask)])
     if exclude is not None:
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         mask = replace(mask, excluded=source.positions_of(rows))
-    return fit_source(model, formula, source, mask, options)
+    return [fit_source(model, formula, source, mask, options) for formula in formulas]
 
 
 def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
@@ -58,7 +60,7 @@ def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
 def fit_source(model: str, formula: Formula, source: Source, mask: Mask, options: Options) -> Fitted:
     # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
     columns = len(formula.terms) + sum(sorted(len(column.levels) for column in source.levels.values())[:-1])
-    with one_blas_thread() if len(source.pieces) > 1 and columns < _SMALL_SOLVE else nullcontext():
+    with one_blas_thread() if source.threaded and columns < _SMALL_SOLVE else nullcontext():
         return _fit(model, formula, source, mask, options)
 
 

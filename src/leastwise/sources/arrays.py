@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -46,6 +47,22 @@ def to_numpy(array: Any, empty: float = np.nan) -> Array:
         return values
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")[array.offset :]
     return np.where(valid.view(bool), values, empty)
+
+
+def to_arrow(values: Array | Sequence[str]) -> Any:
+    """Floats with NaN as null, booleans, or some texts. `pa.array` would import pandas."""
+    if not isinstance(values, np.ndarray):
+        texts = [text.encode(errors="replace") for text in values]
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
+    if values.dtype == bool:
+        return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bits(values)])
+    numbers = pa.py_buffer(np.ascontiguousarray(values, float))
+    return pa.Array.from_buffers(pa.float64(), len(values), [_bits(~np.isnan(values)), numbers])
+
+
+def _bits(values: Array) -> Any:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))
 
 
 def standardise(array: Any, need: Need, declared: bool = False) -> Raw:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import to_numpy
+from leastwise.sources.arrays import to_arrow, to_numpy
 from leastwise.sources.columns import Array
 from leastwise.sources.numerals import matches
 
@@ -39,7 +39,7 @@ def read_dates(texts: Any, dayfirst: bool) -> Array:
     days = np.full(len(texts), np.nan)
     for pattern in _PATTERNS:
         if (found := matches(texts, pattern)).any():
-            days[found] = _days(pc.extract_regex(pc.utf8_lower(texts.filter(pa.array(found))), pattern), dayfirst)
+            days[found] = _days(pc.extract_regex(pc.utf8_lower(texts.filter(to_arrow(found))), pattern), dayfirst)
     return days
 
 
@@ -60,7 +60,7 @@ def _days(parts: Any, dayfirst: bool) -> Array:
     if "first" in parts.type.names:
         day, month = map(number, ("first", "next") if dayfirst else ("next", "first"))
     elif "name" in parts.type.names:
-        day, month = number("day"), to_numpy(pc.index_in(parts.field("name"), pa.array(_MONTHS))) + 1
+        day, month = number("day"), to_numpy(pc.index_in(parts.field("name"), to_arrow(_MONTHS))) + 1
     else:
         day, month = number("day"), number("month")
     if "day" in parts.type.names:  # A month alone stands for its first day.

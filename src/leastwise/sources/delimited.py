@@ -36,7 +36,9 @@ class DelimitedTable(Table):
         if encoding is None:
             with file.open() as stream:
                 sample = stream.read(_ENCODING_BYTES)
-            encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample))["encoding"]
+            # Plain ASCII is no evidence of an encoding, and chardet would spend 50 ms on guessing its language.
+            sample = b"" if sample.isascii() and b"\0" not in sample else sample
+            encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_ENCODING_BYTES)["encoding"]
             if encoding is None:
                 raise LeastwiseError(f"{file.name} is not text or any known table format. Save it as CSV or Parquet.")
         self.text = Text(file, codecs.lookup(encoding).name.replace("ascii", "utf-8"))

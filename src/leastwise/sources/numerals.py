@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import to_numpy
+from leastwise.sources.arrays import to_arrow, to_numpy
 from leastwise.sources.columns import Array
 from leastwise.sources.spelling import TYPED
 
@@ -54,7 +54,7 @@ def is_missing(texts: Any, missing: Sequence[str] | None) -> Array:
 
 def currency_of(unit: str) -> str | None:
     """Its sign, if `unit` is a currency. All dollars have the one sign, as they often do in files."""
-    if not matches(pa.array([unit]), f"^{CURRENCY}$")[0]:
+    if not matches(to_arrow([unit]), f"^{CURRENCY}$")[0]:
         return None
     return "$" if unit.endswith("$") else {"USD": "$", "EUR": "€", "GBP": "£"}.get(unit, unit)
 
@@ -66,7 +66,7 @@ def is_number(texts: Any, mark: str) -> Array:
 def read_numbers(texts: Any, mark: str) -> Array:
     """The value of each text under the decimal `mark`, and NaN where it is no number."""
     values, valid = np.full(len(texts), np.nan), is_number(texts, mark)
-    texts = texts.filter(pa.array(valid))
+    texts = texts.filter(to_arrow(valid))
     pointed = pc.replace_substring_regex(texts, rf"^({TYPED}[-\d]+)\.", rf"\1{mark}")
     digits = pc.replace_substring_regex(pointed, r"^[^\d.,]+|[^\d.,]+$", "")
     digits = pc.replace_substring_regex(digits, f"{_GROUPING}|{',' if mark == '.' else '[.]'}", "")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache, reduce
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -31,9 +31,11 @@ class Runner(Protocol):
 
 
 def run_here(work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any:
-    if len(pieces) == 1:
-        return work(*pieces[0])
     return merge_all(in_parallel(lambda numbered: work(*numbered), pieces))
+
+
+def run_in_turn(work: Callable[[int, Any], Any], pieces: Sequence[tuple[int, Any]]) -> Any:
+    return merge_all(starmap(work, pieces))
 
 
 def merge(a: Any, b: Any) -> Any:

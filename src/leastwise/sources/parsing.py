@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from leastwise.errors import RowError
-from leastwise.sources.arrays import standardise
+from leastwise.sources.arrays import standardise, to_arrow
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.layout import Layout
 from leastwise.sources.numerals import MISSING_NUMBERS
@@ -79,7 +79,7 @@ class ChunkParser:
         """A column that is also wanted as its untouched cells arrives as text, and is usually plain numbers."""
         if need.role == "number" and cells.type == pa.string() and self.mark == "." and need not in self.own_gaps:
             with suppress(pa.ArrowInvalid):
-                cells = pc.if_else(pc.is_in(cells, pa.array(self.nulls)), None, cells).cast(pa.float64())
+                cells = pc.if_else(pc.is_in(cells, to_arrow(self.nulls)), pa.NA, cells).cast(pa.float64())
         return standardise(cells, need)
 
     def _read(self, data: bytes | memoryview, numbers: frozenset[int]) -> Any:

@@ -9,13 +9,12 @@ from itertools import accumulate
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError
-from leastwise.sources.arrays import Coded
+from leastwise.sources.arrays import Coded, to_arrow
 from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.decoding import Decoder
-from leastwise.sources.parallel import in_parallel, merge_all, run_here
+from leastwise.sources.parallel import in_parallel, merge_all, run_here, run_in_turn
 from leastwise.sources.settle import Settler
 from leastwise.sources.spelling import loosely
 from leastwise.sources.store import Store
@@ -83,13 +82,17 @@ class Source:
         scan = replace(self.scan, pieces=[[block]], survey=survey, place=numbered_row, runner=run_here, notes=[])
         return Source(_Detached(index), scan, self.reader.decoders)
 
+    @property
+    def threaded(self) -> bool:
+        """A small file has two pieces, its last row being one, and is no work for threads."""
+        return len(self.pieces) > 1 and self.size > BLOCK_ROWS[0]
+
     def reduce(self, summarise: Callable[[Block], T], width: int) -> T:
         """Summarise every block and merge the summaries in row order. `width` is the numbers worked on per row."""
         blocks = self.reader.blocks
+        run = self.scan.runner if self.remote or self.threaded else run_in_turn
         with self.placing_errors():
-            summary: T = self.scan.runner(
-                lambda at, piece: merge_all(map(summarise, blocks(at, piece, width))), self.pieces
-            )
+            summary: T = run(lambda at, piece: merge_all(map(summarise, blocks(at, piece, width))), self.pieces)
         return summary
 
     def peek(self, summarise: Callable[[Block], T]) -> T:
@@ -102,14 +105,14 @@ class Source:
 
         some = [self.pieces[position] for position in sorted({0, count // 2, count - 1})]
         with self.placing_errors():
-            summary: T = self.scan.runner(work, some) if self.remote else merge_all(work(*piece) for piece in some)
+            summary: T = (self.scan.runner if self.remote else run_in_turn)(work, some)
         return summary
 
     def each(self, work: Callable[[Block], T], width: int) -> Iterator[T]:
         """The result of `work` on every block, in row order."""
         blocks = (block for piece in self.pieces for block in self.reader.blocks(*piece, width))
         with self.placing_errors():
-            yield from in_parallel(work, blocks)
+            yield from (in_parallel if self.size > BLOCK_ROWS[0] else map)(work, blocks)
 
     def whole(self) -> Block:
         """All the rows in one block, for a source that is known to be small."""
@@ -118,7 +121,7 @@ class Source:
     def level_numbers(self, name: str) -> Array:
         """For a column that was read both as labels and as numbers, the number of each label."""
         levels = self.levels[name].levels
-        return Decoder(self.numbers[name])(Coded(np.arange(len(levels)), pa.array(levels, pa.string())))
+        return Decoder(self.numbers[name])(Coded(np.arange(len(levels)), to_arrow(levels)))
 
     def row_names(self, positions: Array) -> list[Any]:
         """What `exclude` calls these rows: their labels in a pandas frame, and otherwise their positions."""

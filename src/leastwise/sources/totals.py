@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import Coded
+from leastwise.sources.arrays import Coded, to_arrow
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.layout import Layout, is_figure, is_word
 from leastwise.sources.numerals import plain_float, read_numbers
@@ -114,8 +113,8 @@ def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled
     matching = 0
     for need, mark, total in zip(needs, marks, sums):
         cell = figures[layout.header.find(need.name)]
-        if mark != "." or (stated := plain_float(cell)) is None:  # The short way spares the import of pandas.
-            stated = float(read_numbers(pa.array([cell]), mark)[0])
+        if mark != "." or (stated := plain_float(cell)) is None:  # The short way spares compiling the patterns.
+            stated = float(read_numbers(to_arrow([cell]), mark)[0])
         decimals = len(re.sub(r"\D", "", cell.partition(mark)[2])) + 2 * ("%" in cell)
         # A sheet adds unrounded values and shows rounded ones.
         slack = 10.0**-decimals * np.sqrt(sum(scan.survey.sizes)) if labelled or decimals else 0
