@@ -62,6 +62,9 @@ def from_pandas(rows, folder, count=10):
     polars = pl.from_pandas(frame)
     calls = {"ours": lambda: first(lw.ols(text, frame)), "polars-ds": lambda: polars_ds(polars, names(count))}
     calls |= fixed_cost(lambda few: first(lw.ols(text, few)), frame)
+    if count >= 200:
+        columns = np.ascontiguousarray(frame.T)
+        calls["Part: BLAS's product alone"] = lambda: columns @ columns.T
     if rows > 100_000:
         calls["polars-ds from the pandas frame"] = lambda: polars_ds(pl.from_pandas(frame), names(count))
     return calls | ({"statsmodels": lambda: first(smf.ols(text, frame).fit())} if rows * count < 2e6 else {})
