@@ -134,3 +134,10 @@ def test_predict_never_overwrites_its_input_or_leaves_half_a_file(model, penguin
     assert "overwrite" in run("predict", model, path, "--output", tmp_path / "link.csv", status=1).stderr
     assert "line 345" in run("predict", model, path, "--output", tmp_path / "out.csv", status=1).stderr
     assert path.read_bytes() == before and len(list(tmp_path.iterdir())) == 2
+
+
+def test_compared_models_may_read_one_column_in_two_ways():
+    formulas = ["body_mass_g ~ year", "body_mass_g ~ C(year)"]
+    found = json.loads(run("compare", PENGUINS, *formulas, "--json").stdout)
+    want = lw.compare(*(lw.ols(formula, PENGUINS) for formula in formulas))
+    close([found[0]["aic"], found[1]["aic"], found[1]["p"]], [*want["aic"], want["p"].iloc[1]])

@@ -6,7 +6,7 @@ from leastwise.api.reading import read
 from leastwise.api.result import Result
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BayesianResult",
     "LeastwiseError",

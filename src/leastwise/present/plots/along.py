@@ -15,6 +15,7 @@ from leastwise.models.covariance import Columns
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MARKERS, MOST_POINTS, legend, literal, points
 from leastwise.present.subject import Subject
+from leastwise.wording import provided
 
 _MOST_LEVELS, _GRID_POINTS = 25, 120
 
@@ -50,6 +51,13 @@ class Along:
         if len(self.entries) > 1:
             legend(self.panel, self.entries, self.group and self.subject.naming.label(self.group))
 
+    @property
+    def title(self) -> str:
+        if self.name is None:
+            return ""
+        many = not self.numeric and len(self.subject.fit.design.factor_of(self.name).levels) > _MOST_LEVELS
+        return self.subject.naming.titled(self.name) + provided(many, f" (the {_MOST_LEVELS} commonest)")
+
     def _grouping(self, name: str) -> str | None:
         """A factor of few levels that is crossed with `name`; or failing that any, to colour a scatter by."""
         design = self.subject.fit.design
@@ -82,7 +90,7 @@ class Along:
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")
-        self.panel.yaxis.set_major_formatter("{x:,.6g}")
+        self.panel.yaxis.set_major_formatter("{x:,.12g}")
         low, high = np.quantile(_outcomes(self.sample), [0, 1])
         decades = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
         self.panel.yaxis.set(major_locator=AutoLocator() if high < 10 * low else decades, minor_locator=NullLocator())

@@ -26,7 +26,7 @@ def fit(subject: Subject) -> Picture:
         remarks.append(f"a sample of the {subject.fit.nobs:,} rows, and the most extreme")
     remark = "; ".join(remarks)
     title = f"The data and the fit, with {subject.level} intervals{provided(remark, f' ({remark})')}"
-    label(panel, title, subject.naming.titled(along.name) if along.name else "", _outcome_label(subject))
+    label(panel, title, along.title, _outcome_label(subject))
     return picture
 
 
@@ -41,9 +41,10 @@ def effects(subject: Subject) -> Picture:
         names = list(unique_shares(subject.fit.data_alone))[:_MOST_PANELS]
     picture, panels = Picture.multiples(len(names)) if len(names) > 1 else Picture.grid()
     for panel, name in zip(panels, names):
+        along = Along(panel, subject, name, with_data=False)
         with suppress(LeastwiseError):  # A transform may be undefined between the values that the data has.
-            Along(panel, subject, name, with_data=False).draw()
-        label(panel, "", subject.naming.titled(name), _outcome_label(subject))
+            along.draw()
+        label(panel, "", along.title, _outcome_label(subject))
         if panel is not panels[0]:
             panel.sharey(panels[0])
     panels[0].autoscale(axis="y")
