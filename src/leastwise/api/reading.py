@@ -31,6 +31,7 @@ def read(
     require_choice("dayfirst", dayfirst, (None, True, False))
     require_choice("totals", totals, (None, True, False))
     _require_encoding(encoding)
+    everywhere, by_column = (None, missing) if isinstance(missing, Mapping) else (missing, {})
     options = ReadOptions(
         sheet=sheet,
         encoding=encoding,
@@ -39,10 +40,8 @@ def read(
         dayfirst=dayfirst,
         header=_header(header),
         totals=totals,
-        missing=None if missing is None or isinstance(missing, Mapping) else _words(missing),
-        missing_in={str(name): _words(words) for name, words in missing.items()}
-        if isinstance(missing, Mapping)
-        else {},
+        missing=None if everywhere is None else _words(everywhere),
+        missing_in={str(name): _words(words) for name, words in by_column.items()},
         scheduler=scheduler,
     )
     return DataFile(path, options)

@@ -13,9 +13,8 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import counted, listed
 
-Fault: TypeAlias = tuple[
-    str, Sequence[str], Array
-]  # A reason to leave rows out, some columns, and which rows for each.
+# A reason to leave rows out, some columns, and which rows for each.
+Fault: TypeAlias = tuple[str, Sequence[str], Array]
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def collinearity(fit: Fit) -> Finding:
         return Finding(
             "collinearity", "matters", f"{seen} {result}", "Collect more rows, or leave one of them out.", names
         )
-    if not (dropped := _dispensable(fit, variables, vague)):
+    if not (dropped := _dispensable(fit, variables, vague, inflation)):
         advice = "The fit needs them all, so keep them, and read their effects together rather than one by one."
         return Finding("collinearity", "matters", f"{seen} {result}", advice, names)
     columns = listed(list(chain(*dropped)))
@@ -99,7 +99,9 @@ def _vague(fit: Fit, variables: _Variables, inflation: dict[tuple[str, ...], flo
     ]
 
 
-def _dispensable(fit: Fit, variables: _Variables, vague: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+def _dispensable(
+    fit: Fit, variables: _Variables, vague: list[tuple[str, ...]], inflation: dict[tuple[str, ...], float]
+) -> list[tuple[str, ...]]:
     """Those of the vague variables that can go, the least missed first, until the rest are distinct enough."""
 
     def cost(dropped: list[tuple[str, ...]]) -> tuple[float, int]:
@@ -107,7 +109,7 @@ def _dispensable(fit: Fit, variables: _Variables, vague: list[tuple[str, ...]]) 
         hypotheses = dropping(fit.solution, fit.design.columns_of(_terms_of(fit, variables, dropped)))
         return projection(tested(fit.solution, hypotheses)) / fit.dispersion, len(hypotheses)
 
-    dropped, inflation = list[tuple[str, ...]](), _inflation(fit, variables)
+    dropped: list[tuple[str, ...]] = []
     for columns in sorted(vague, key=lambda columns: cost([columns]))[:_MOST_DROPPED]:
         if inflation[columns] >= _HIGH_INFLATION:
             size, df = cost([*dropped, columns])

@@ -50,7 +50,11 @@ def numeric_predictors(design: Design) -> list[str]:
 
 
 def has_too_many_levels(design: Design, family: Family, factor: Factor) -> bool:
-    return len(factor.levels) > MAX_CURVED_LEVELS and (not family.linear or design.is_tied(factor))
+    return len(factor.levels) > MAX_CURVED_LEVELS and _takes_a_prediction_per_level(design, family, factor)
+
+
+def _takes_a_prediction_per_level(design: Design, family: Family, factor: Factor) -> bool:
+    return not family.linear or design.is_tied(factor)
 
 
 def average(
@@ -72,14 +76,15 @@ def average(
         )
     require_small_table(size * max([1, *design.cells(tuple(factors))]), "groups and levels", design)
     encoder = Encoder(design, frame.source.levels, Mask(), frame.outcome)
-    one_by_one = [factor for factor in factors if not family.linear or design.is_tied(design.factors[factor])]
+    one_by_one = [factor for factor in factors if _takes_a_prediction_per_level(design, family, design.factors[factor])]
     settings = {factor: _level_settings(frame, design.factors[factor]) for factor in one_by_one}
     work = _Pass(fit.solution, family, encoder, names, settings, by, shape, frame.setting(at) if at else None)
     if (found := frame.reduce(work, extra_width=2 * len(design.structure.features))) is None:
         raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
     sizes, overall, slopes, levels = found
-    present = np.flatnonzero(sizes.totals()[0])
-    counts = sizes.totals()[0][present]
+    all_counts = sizes.totals()[0]
+    present = np.flatnonzero(all_counts)
+    counts = all_counts[present]
 
     def mean_gradient(total: _Total) -> tuple[Array, Array | None]:
         raw, by_level = raw_sums(design, total[1])

@@ -42,13 +42,13 @@ def cross_product(rows: Real, weights: Array | None = None) -> Real:
         return np.vstack([np.append(rows[0] @ rows[0], lower[:, 0]), lower])
     # The symmetric kernel works four rows at a time, and is slower on two or three than on four.
     spare = -count % 4 if narrow and count % 4 > 1 else 0
-    if not spare and weights is not None:
-        rows = rows * np.sqrt(weights)
-    elif spare:
+    if spare:
         scaled = np.empty((count + spare, length))
         scaled[count:] = 0
         np.multiply(rows, 1.0 if weights is None else np.sqrt(weights), out=scaled[:count])
         rows = scaled
+    elif weights is not None:
+        rows = rows * np.sqrt(weights)
     return _by_slabs(rows, rows)[:count, :count] if narrow else rows @ rows.T
 
 

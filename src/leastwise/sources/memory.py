@@ -55,7 +55,7 @@ class _MemoryTable(Table):
         count = max(min(threads * -(-self.size // (threads * PIECE_ROWS)), cells // _WORTH_A_THREAD), 1)
         bounds = list(pairwise(self.size * part // count for part in range(count + 1)))
         laborious = any(need.role == "labels" or not isinstance(columns[need], np.ndarray) for need in needs)
-        pieces, surveys = zip(*(in_parallel if laborious and count > 1 else map)(read, bounds))
+        pieces, surveys = zip(*(in_parallel if laborious else map)(read, bounds))
         return Scan(list(pieces), merge_all(surveys), self.place)
 
 
