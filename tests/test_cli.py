@@ -11,9 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import close
+from typer.testing import CliRunner
 
 import leastwise as lw
+from leastwise.cli.commands import app
+from leastwise.formula import spell
 
 PENGUINS, MASS = str(ROOT / "examples/penguins.csv"), "body_mass_g ~ flipper_length_mm + C(species)"
 
@@ -141,3 +146,63 @@ def test_compared_models_may_read_one_column_in_two_ways():
     found = json.loads(run("compare", PENGUINS, *formulas, "--json").stdout)
     want = lw.compare(*(lw.ols(formula, PENGUINS) for formula in formulas))
     close([found[0]["aic"], found[1]["aic"], found[1]["p"]], [*want["aic"], want["p"].iloc[1]])
+
+
+@pytest.mark.parametrize(("delimiter", "name"), [(";", "o.csv"), ("\t", "o.tsv"), (",", "o.csv")])
+def test_predictions_are_written_in_the_inputs_dialect(delimiter, name, model, penguins, tmp_path):
+    new = penguins.dropna().astype({"flipper_length_mm": int})
+    new.to_csv(path := tmp_path / "new.csv", sep=delimiter, decimal=",", index=False)
+    for output in (name, "o.parquet"):
+        run("predict", model, path, "--output", tmp_path / output)
+    written = io.StringIO(run("predict", model, path).stdout), tmp_path / name
+    for found in (
+        *(pd.read_csv(text, sep=delimiter, decimal=",") for text in written),
+        pd.read_parquet(tmp_path / output),
+    ):
+        close([found.estimate, found.bill_depth_mm], [np.exp(lw.load(model).predict(new)), new.bill_depth_mm], 12)
+
+
+AWKWARD = st.text("a=`'\"$\\\n\t ,-é\x1b", max_size=4).map(lambda text: f"a{text}b")
+
+
+@settings(max_examples=40)
+@given(
+    name=AWKWARD,
+    unit=AWKWARD,
+    space=st.sampled_from([" ", "\n  ", "\r\n\t"]),
+    file=st.sampled_from(["t.csv", "-t.csv", "~ t.tsv", "t.xlsx"]),
+    options=st.fixed_dictionaries(
+        {}, optional={"exclude": st.just([0, 3]), "cov": st.just("HC1"), "weights": st.just("w")}
+    ),
+)
+def test_the_reproducing_command_gives_the_same_fit(name, unit, space, file, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame, reading = pd.DataFrame({"y": np.arange(12) ** 2 % 7, name: np.arange(12), "w": np.arange(1, 13)}), {}
+    if file.endswith("xlsx"):
+        frame = frame.rename(columns={name: (name := name.replace("\x1b", ""))})
+        with pd.ExcelWriter(file) as book:
+            frame.assign(y=frame.w).to_excel(book, sheet_name="1")
+            frame.to_excel(book, sheet_name="0")
+        reading["sheet"] = 1
+    else:
+        reading["delimiter"] = "\t" if file.endswith("tsv") else ","
+        frame.to_csv(tmp_path / file, sep=reading["delimiter"], index=False)
+    data = lw.read(tmp_path / file, missing={name: [5]}, **reading)
+    fit = lw.ols(f"y ~{space}{spell(name)}", data, units={name: unit}, labels={"y": unit}, **options)
+    if fit._command.startswith("lw."):
+        assert re.search("[\t\x1b]", name + unit)
+        again = eval(fit._command)
+    else:
+        done = CliRunner().invoke(app, [*shlex.split(fit._command)[1:], "--no-checks", "--save", "m.json"])
+        assert not done.exit_code, done.exception
+        again = lw.load("m.json")
+    assert again.coefficients().equals(fit.coefficients()) and again._naming == fit._naming
+
+
+def test_a_name_with_a_line_break_survives_the_page(tmp_path):
+    (tmp_path / "t.csv").write_text('y,"a=\nb"\n1,2\n3,3\n2,7\n6,9\n')
+    fit = lw.ols("y ~\n`a=\nb`", tmp_path / "t.csv", units={"a=\nb": "1=<m>"})
+    fit.report(tmp_path / "r.html")
+    command = html.unescape(re.search("(?s)<pre>(.*)</pre>", (tmp_path / "r.html").read_text("utf-8"))[1])
+    found = strict(run(*shlex.split(command)[1:], "--json", cwd=tmp_path).stdout)["coefficients"]
+    assert {row["term"]: row["estimate"] for row in found} == fit.params.to_dict()

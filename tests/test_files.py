@@ -101,6 +101,53 @@ SAME = {
     "bzip2 at its fastest": (bz2.compress(CLEAN.encode(), 1), ""),
     "R's write.table": (as_r_writes(" "), "spaces"),
     "R's write.table with tabs": (as_r_writes("\t"), "start with their names"),
+    "commented header": (text("# body_mass_g against bill_length_mm, by species", f"# {CLEAN}"), "above the header"),
+    "mark against the header": (f"#{CLEAN}", ""),
+    "commented header, lined up": (text("% Penguins", f"% {TABLE.to_string(index=False)}"), "spaces"),
+    "long preamble": (text(*["# species, bill_length_mm and body_mass_g"] * 300, CLEAN), "300 lines"),
+    "comments among the rows": (
+        text(HEADER, "# first", *LINES[:50], "# a, b, c, d", "#next", *LINES[50:], "# end"),
+        "2 lines of comments",
+    ),
+    "title in passing": (text("body_mass_g by species and bill_length_mm here", TABLE.to_string(index=False)), "above"),
+    "markdown": (
+        text(*(f"| {line.replace(',', ' | ')} |" for line in [HEADER, ":--,---:,---,---", *LINES])),
+        "bars",
+    ),
+    "ruled all round": (
+        text("=" * 30, HEADER, "-" * 30, *LINES[:50], "---,---,---,---", *LINES[50:], "─" * 30, "(111 rows)"),
+        "1 footnote",
+    ),
+    "tabs and spaces": (text(*(line.replace(",", "  \t"[at % 3 :]) for at, line in enumerate([HEADER, *LINES]))), ""),
+    "tabs and spaces in turn": (
+        text(*(line.replace(",", "\t "[at % 2]) for at, line in enumerate([HEADER, *LINES]))),
+        "spaces",
+    ),
+    "commas between tabs": (CLEAN.replace(",", "\t").replace("island", "a,b,c").replace("Dream", "d,e,f"), ""),
+    "a long cell first": (with_cell("island", '"' + "so far, and; so | long " * 3000 + '"', 2), ""),
+    "a long bare cell first": (with_cell("island", "so far and so long " * 3000, 2), ""),
+    "a cell of many lines first": (with_cell("island", '"' + "a b c d\n" * 500 + '"', 2), ""),
+    "survey questions": (text(HEADER, "Which kind?,How long is the bill?,Mass in grams,Where", *LINES), "header"),
+    "Qualtrics": (
+        text(HEADER, "Kind,Bill,Mass,Place", ",".join(['"{""ImportId"":""QID""}"'] * 4), *LINES),
+        "Line 3",
+    ),
+    "SurveyMonkey": (text(HEADER, "Response,Open-Ended Response,Open-Ended Response,Response", *LINES), "header"),
+    "units with a power": (text(HEADER, ",10^-3 m,×10³ mg,", *LINES), "units"),
+    **{
+        f"footnote {remark}": (text(HEADER, *LINES, remark), "1 footnote")
+        for remark in (
+            "本表数值均为虚构",
+            "資料來源：某某,,,",
+            "※速報値",
+            "자료:통계청",
+            "Данные за 2009 год",
+            "ข้อมูลเบื้องต้น",
+        )
+    },
+    "full-width digits": (spelled("bill_length_mm", lambda v: "".join(chr(ord(c) + 0xFEE0) for c in str(v))), ""),
+    "Arabic digits": (spelled("body_mass_g", lambda v: "".join(chr(ord(c) + 0x630) for c in str(v))), ""),
+    "full-width level": (with_cell("species", "Ｇｅｎｔｏｏ"), "one level"),
     "dirt elsewhere": (with_cell("island", "#REF! \x01"), ""),
     "padded level": (with_cell("species", "Gentoo\u00a0"), ""),
 }
@@ -141,6 +188,11 @@ REFUSED = {
     "two open quotes": (with_cell("island", '"Biscoe').replace("Torgersen", '"Torgersen', 1), ["quote", "line 2"]),
     "duplicate header": (CLEAN.replace("island", "species"), ["duplicated", "columns 1"]),
     "no such column": (text("Title", CLEAN.replace("bill_length_mm", "bill_len")), ["Did you mean 'bill_len'"]),
+    "a row or a comment": (text("# Penguins", with_cell("species", "#Gentoo")), ["line 61", "like a comment"]),
+    "a second header": (text(HEADER, "Art,Schnabel,Masse,Insel", *LINES), ["line 2", "start="]),
+    "error among levels": (with_cell("species", "#REF!"), ["'#REF!'", "line 60", "missing="]),
+    "totals that are not": (text(HEADER, *LINES, "Total,44.1,4200,"), ["'Total'", "totals=True"]),
+    "not found in another encoding": (CLEAN.replace("species", "espèce").encode("cp1252"), ["encoding="]),
     "header only": (HEADER, ["no rows"]),
     "empty": ("", ["nothing"]),
     "binary": (bytes(range(256)) * 9, ["p[1].csv"]),
@@ -428,8 +480,13 @@ def test_new_rows_in_another_unit_are_noticed(saved):
         path = saved(spelled("bill_length_mm", "${}".format))
         close(lw.ols(FORMULA, path, units={"bill_length_mm": words}).predict(path), WANT.fittedvalues)
     fit = lw.ols(FORMULA, saved(text(HEADER, ",mm,g,", *LINES)))
-    with pytest.warns(lw.LeastwiseWarning, match="'cm' here, and was in 'mm'"):
-        fit.predict(saved(text(HEADER, ",cm,g,", *LINES), "new.csv"))
+    refused(lambda: fit.predict(saved(text(HEADER, ",cm,g,", *LINES), "new.csv")), "'cm' here, and was in 'mm'")
+    close(fit.predict(saved(text(HEADER, ",Millimetres,g,", *LINES), "new.csv")), WANT.fittedvalues)
+    refused(lambda: WANT.predict(saved(text(HEADER, ",cm,g,", *LINES), "new.csv")), "was in 'mm'")  # By its name.
+    plain = {"x": [0, 5, 10, 5], "y": [1, 2, 4, 3]}
+    refused(lambda: lw.ols("y ~ x", plain, units={"x": "dollars"}).predict({"x": "€5"}), "'dollars'")
+    refused(lambda: lw.ols("y ~ x", plain).predict({"x": "5%"}), "per cent")
+    refused(lambda: lw.ols("y ~ x", plain).predict({"x": datetime.timedelta(hours=5)}), "'days'")
 
 
 @pytest.mark.parametrize("zone", ["EST", "CEST", "Europe/Oslo"])
@@ -456,7 +513,47 @@ def test_a_row_merged_over_two_lines_counts_once(tmp_path):
     assert lw.ols("y ~ x", tmp_path / "tall.xlsx").nobs == 3
 
 
-@pytest.mark.parametrize("typed", ["Gentoo.", "Ｇｅｎｔｏｏ", "Gen too"])
-def test_a_level_typed_in_two_ways_is_pointed_out(typed, saved):
-    with pytest.warns(lw.LeastwiseWarning, match="typed in two ways"):
-        lw.ols(FORMULA, saved(with_cell("species", typed)))
+@pytest.mark.parametrize("typed", ["Gentoo.", "Gen too"])
+def test_a_level_that_may_be_typed_in_two_ways_is_refused(typed, saved):
+    path = saved(with_cell("species", typed))
+    refused(lambda: lw.ols(FORMULA, path), "typed in two ways", "C(species)")
+    assert len(lw.ols("body_mass_g ~ C(species)", path).params) == 4
+
+
+def test_the_data_can_be_said_to_start_further_down(saved):
+    path = saved(text("Title", HEADER, "Art,Schnabel,Masse,Insel", ",mm,g,", "5s,8n,8n,9s", *LINES))
+    fit = lw.ols(FORMULA, lw.read(path, start=6))
+    close(fit.params, WANT.params, 11)
+    assert "read as units" in notes(fit)
+    close(lw.ols(FORMULA, lw.read(path, start=6, header=list(TABLE))).params, WANT.params, 11)
+    refused(lambda: lw.ols(FORMULA, lw.read(path, start=2, header=2)), "not below the header")
+    refused(lambda: lw.ols(FORMULA, lw.read(path, start=900)), "start=900")
+
+
+def test_rows_that_start_with_a_comments_mark_can_be_data(saved):
+    rows = [f"{at},{at * at % 7},{at % 5}" for at in range(1, 30)]
+    want = lw.ols("y ~ x", saved(text("#,y,x", *rows)))
+    for lines in (["id,y,x", *(f"#{row}" for row in rows)], ["id,y,x", *rows[:9], f"#{rows[9]}", *rows[10:]]):
+        close(lw.ols("y ~ x", saved(text(*lines))).params, want.params, 12)
+    close(lw.ols("y ~ x", saved(text("#,y,x", *rows).replace(",", " "))).params, want.params, 12)
+    assert lw.ols("y ~ x", saved(text("id,y,x", *rows[:9], f"# {rows[9]}", *rows[10:]))).nobs == 28
+    assert lw.ols("`# of visits` ~ x", saved(text("# of visits,y,x", *rows))).nobs == 29
+    refused(lambda: lw.ols("y ~ x", saved(text("#,y,x", *rows[::-1]).replace(",", " "))), "header", "comment")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("gbk", "体重 身高 地区 上海 北京"),
+        ("cp950", "體重 身高 地區 台北市 高雄市"),
+        ("cp932", "体重 身長 地域 大阪府 東京都"),
+        ("cp949", "몸무게 키 지역 부산 서울"),
+        ("cp1252", "Größe Länge Städte Köln Zürich"),
+    ],
+)
+def test_text_as_excel_saves_it(encoding, words, saved):
+    *header, first, second = words.split()
+    for y, x, g in (header, "yxg"):
+        rows = [f"{at * at % 11},{at / 4},{[first, second][at % 2]}" for at in range(200)]
+        fit = lw.ols(f"{y} ~ {x} + {g}", saved(text(f"{y},{x},{g}", *rows).encode(encoding)))
+        assert list(fit.params.index) == ["Intercept", x, f"{g}[T.{second}]"]

@@ -303,3 +303,69 @@ def test_sentences_hold_no_nan_and_no_odds_of_zero(graded):
     texts = [lw.ols("y ~ C(q) + v", wild).check()["influence"].message, lw.logit("b ~ x + z", twins).explain()]
     texts.append(lw.ols("y ~ sqrt(k)", graded.assign(k=graded.k - 1, y=graded.e + graded.k)).explain())
     assert not re.search(r"(?i)\bnan\b|with 0 times", " ".join(texts))
+
+
+@pytest.mark.parametrize("lags", [3, 60])
+def test_newey_west_is_the_same_however_the_levels_are_held(lags, random, monkeypatch, tmp_path):
+    data = {"x": random.normal(size=300), "g": random.integers(0, 8, 300), "h": random.integers(0, 3, 300)}
+    data["y"] = np.cumsum(random.normal(size=300))
+
+    def answers():
+        fit = lw.ols("y ~ x + C(g) + C(h)", data, cov="HAC", lags=lags)
+        tables = fit.cov_params(), fit.means("h").se, fit.prediction_table(data).se, fit.adjustment("x").shares.se
+        return fit, np.concatenate([*map(np.ravel, tables), [fit.test("C(g)[T.1] = C(g)[T.2]").p, fit.fvalue]])
+
+    want = answers()[1]
+    monkeypatch.setattr("leastwise.design.design.ELIMINATE_ABOVE", 4)
+    close(answers()[1], want)
+    monkeypatch.setattr("leastwise.models.newey_west.MAX_JOINT", 4)
+    fit, found = answers()
+    close(found, want)
+    fit.save(tmp_path / "m.json")
+    loaded = lw.load(tmp_path / "m.json")
+    assert loaded.summary() == fit.summary() and loaded.prediction_table(data).equals(fit.prediction_table(data))
+    refused(lambda: loaded.test("C(g)[T.1] = C(g)[T.2]"), "fitted rows")
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC0"}, {"cov": "HC3"}, {"cov": "HAC"}, {"cluster": "c"}])
+@pytest.mark.parametrize("unit", [1e-14, 1e30])
+def test_no_answer_depends_on_the_weights_unit(options, unit, random):
+    data = {name: random.normal(size=900) for name in "xy"} | {"g": np.arange(900) % 120, "c": np.arange(900) // 3}
+    weights = random.uniform(1, 3, 900)
+
+    def answers(weights):
+        fit = lw.ols("y ~ x + C(g)", data | {"w": weights}, weights="w", **options)
+        tests = fit.fvalue, fit.test("C(g)[T.1] = x", "C(g)[T.2] = 0").statistic
+        return np.concatenate([fit.bse, fit.anova().statistic[:-1], tests, fit.influence().cooks, fit.vif()])
+
+    want = answers(weights)
+    assert np.isfinite(want).all()
+    close(answers(weights * unit), want, 7)
+
+
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HAC"])
+def test_a_level_of_one_row_is_as_uncertain_as_one_row(cov, penguins):
+    penguins.loc[7, "species"] = "Odd"
+    fit = lw.ols(f"{MASS} + species", penguins, cov=cov)
+    assert 0.9 < fit.bse["species[T.Odd]"] / fit.sigma < 1.1
+
+
+def test_new_rows_without_weights_have_no_prediction_interval(penguins):
+    fit = lw.ols(MASS, penguins, weights="bill_depth_mm")
+    with pytest.warns(lw.LeastwiseWarning, match="NaN"):
+        found = fit.prediction_table({"flipper_length_mm": 200})
+    assert found[["pi_lower", "pi_upper"]].isna().all(axis=None) and found.ci_lower.notna().all()
+
+
+def test_a_report_holds_out_whole_clusters(random, tmp_path):
+    site = np.arange(400) // 20
+    data = {
+        "site": site,
+        "y": random.normal(size=20)[site] + random.normal(size=400) / 10,
+        "z": random.normal(size=400),
+    }
+    data |= {f"x{at}": random.normal(size=20)[site] for at in range(12)}
+    lw.ols("y ~ . - z", data, cluster="site").report(tmp_path / "r.html")
+    assert "validation by site" in (page := (tmp_path / "r.html").read_text("utf-8")) and "no better than" in page
+    lw.ols("y ~ z + C(site)", data, cluster="site").report(tmp_path / "r.html")
+    assert "further rows of the same site" in (tmp_path / "r.html").read_text("utf-8")

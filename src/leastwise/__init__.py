@@ -1,26 +1,23 @@
 """Regression that is fast, never silently wrong, and explains itself."""
 
-from leastwise.api.calls import Normal, bayes, compare, correlate, load, logit, ols, table
-from leastwise.api.models import BayesianResult, LinearResult, LogisticResult
-from leastwise.api.reading import read
-from leastwise.api.result import Result
-from leastwise.errors import LeastwiseError, LeastwiseWarning
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
-__all__ = [
-    "BayesianResult",
-    "LeastwiseError",
-    "LeastwiseWarning",
-    "LinearResult",
-    "LogisticResult",
-    "Normal",
-    "Result",
-    "bayes",
-    "compare",
-    "correlate",
-    "load",
-    "logit",
-    "ols",
-    "read",
-    "table",
-]
+if TYPE_CHECKING:
+    from leastwise.api.public import *  # noqa: F403
+
+__version__ = "0.3.0"
+
+
+def __getattr__(name: str) -> Any:
+    """The library loads when it is first used, so that the command can take charge of Ctrl-C before then."""
+    if name == "__all__" or not name.startswith(("_", "cli", "sklearn")):
+        public = import_module("leastwise.api.public")
+        globals().update({name: getattr(public, name) for name in ("__all__", *public.__all__)})
+    if name not in globals():
+        raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

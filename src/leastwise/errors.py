@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import FrameType
 
-from leastwise.wording import listed
+from leastwise.wording import listed, printable
 
 
 class LeastwiseError(ValueError):
     """A refusal. Its message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, str(self.args[-1] if self.args else "").split("\n")))
 
 
 class RowError(LeastwiseError):
@@ -23,6 +26,14 @@ class RowError(LeastwiseError):
 
 class RowsUnavailableError(LeastwiseError):
     """The fitted rows are needed again, and they are gone or have changed."""
+
+
+class DataChangedError(RowsUnavailableError):
+    def __str__(self) -> str:
+        return (
+            "The data changed between two passes over it. Fit again on data that holds still: a copy, or for a Dask "
+            "frame that is shuffled or sampled anew each time, frame.persist()."
+        )
 
 
 class ConstantOutcomeError(LeastwiseError):
@@ -45,7 +56,7 @@ class Note:
     serious: bool = False
 
     def __str__(self) -> str:
-        return self.text
+        return printable(self.text)
 
 
 def warn(message: str) -> None:
@@ -54,7 +65,7 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     while frame and (frame.f_globals.get("__package__") or "").startswith("leastwise"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, LeastwiseWarning, stacklevel=level)
+    warnings.warn(printable(message), LeastwiseWarning, stacklevel=level)
 
 
 def announce(notes: Iterable[Note]) -> None:

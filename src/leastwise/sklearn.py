@@ -23,6 +23,7 @@ except ImportError as error:
     raise ImportError("leastwise.sklearn needs scikit-learn. Install leastwise with its `sklearn` extra.") from error
 
 from leastwise.api.calls import fit_model
+from leastwise.api.reading import read
 from leastwise.api.result import Result
 from leastwise.design.learn import learn
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, SeparationError, warn
@@ -96,11 +97,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 f"There are too few rows ({len(counted_rows)}) for {len(names)} columns. "
                 f"The last {len(names) - len(used)} that add nothing get 0."
             )
+        table = read(data, missing=[])  # An array of numbers has no codes for a gap, and no option to say so.
         try:
-            self.result_ = fit_model(model, formula(used), data, Options(weight))
+            self.result_ = fit_model(model, formula(used), table, Options(weight))
         except SeparationError:
             warn("The classes show separation, so these are Firth's penalised estimates.")
-            self.result_ = fit_model(model, formula(used), data, Options(weight, firth=True))
+            self.result_ = fit_model(model, formula(used), table, Options(weight, firth=True))
         except ConstantOutcomeError:
             if model == "logit" or (y.any() and not self.fit_intercept):
                 raise

@@ -6,11 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that data cannot steer a terminal."""
+    """`text` with what is not a character spelled out, so that data cannot steer a terminal or spoil a file."""
     return _CONTROL.sub(lambda found: repr(found.group())[1:-1], text)
 
 

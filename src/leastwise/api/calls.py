@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from leastwise.api import labelled, saving
@@ -20,6 +19,7 @@ from leastwise.models.fitting import fit_table
 from leastwise.present.side_by_side import ModelTable
 from leastwise.present.text import Naming
 from leastwise.sources import open_table
+from leastwise.sources.files import local_path
 from leastwise.wording import quoted
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def correlate(data: Any, columns: Sequence[str] | None = None, *, alpha: float =
 def load(path: str | os.PathLike[str]) -> Result:
     """A model written by `save`. It summarises and predicts as before, and has no rows."""
     try:
-        text = Path(path).expanduser().read_bytes()
+        text = local_path(path).read_bytes()
     except (OSError, TypeError, ValueError) as error:
         raise LeastwiseError(
             f"Cannot read {quoted(path, 200)}: {getattr(error, 'strerror', error)}. Give the path of a saved model."

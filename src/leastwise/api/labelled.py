@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.frame import ModelFrame, witness
+from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
 from leastwise.models.covariance import Columns
 from leastwise.sources import Block
+from leastwise.sources.checksums import Checksums, confirm
 
 
 def pandas() -> Any:
@@ -50,7 +51,7 @@ def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequen
 
     def work(block: Block) -> Columns:
         rows = encoder(block)
-        return compute(rows) | {"": rows.positions, "witness": witness(rows)}
+        return compute(rows) | {"": rows.positions}
 
     def labelled(parts: Sequence[Columns], index: Any, start: int) -> Any:
         columns = joined(parts, [*names, ""])
@@ -62,14 +63,16 @@ def per_row(frame: ModelFrame, compute: Callable[[Rows], Columns], names: Sequen
     if not source.remote:
         index = source.table.index
         parts = list(source.each(work, width))
-        frame.require_unchanged(np.sum([part["witness"] for part in parts], axis=0))
         return labelled(parts, pandas().RangeIndex(source.size) if index is None else index, 0)
     from leastwise.sources.cluster import lazy_frame
 
-    reader = source.reader
+    reader, known = source.reader, source.checksums
 
     def partition(number: int, piece: Any) -> Any:
         index = piece.frame.index if hasattr(piece, "frame") else None
-        return labelled([work(block) for block in reader.blocks(number, piece, width)], index, reader.starts[number])
+        found: Checksums = {}
+        parts = [work(block) for block in reader.blocks(number, piece, width, found)]
+        confirm(known, found)
+        return labelled(parts, index, reader.starts[number])
 
     return lazy_frame(partition, source.pieces, dict.fromkeys(names, "f8"))

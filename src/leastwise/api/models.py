@@ -21,6 +21,7 @@ from leastwise.models.posterior import Posterior
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.steps import steps
 from leastwise.present.text import Shown
+from leastwise.wording import printable
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -38,8 +39,8 @@ class Adjustment:
 
     def __repr__(self) -> str:
         return (
-            f"{self.name}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. "
-            f"Shares of the difference:\n{self.shares}"
+            f"{printable(self.name)}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. "
+            f"Shares of the difference:\n{self.shares.rename(index=printable)}"
         )
 
 

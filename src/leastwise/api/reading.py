@@ -16,21 +16,24 @@ def read(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     header: int | Sequence[str] | None = None,
+    start: int | None = None,
     totals: bool | None = None,
     missing: Iterable[object] | Mapping[str, Iterable[object]] | None = None,
     scheduler: str | None = None,
 ) -> DataFile:
-    """A file as `data`, with what is otherwise settled from its contents stated outright.
+    """A file or a frame as `data`, with what is otherwise settled from its contents stated outright.
 
     `sheet` is a name, or a position from 0. `header` is the header's line, from 1, or the names for a file
-    that has none. `totals` says whether the last row holds totals. `missing` replaces the words that stand
-    for a missing value: everywhere, or as a dict for some columns alone. `scheduler` is the address of a Dask
-    cluster whose workers read the file.
+    that has none. `start` is the first line of data. `totals` says whether the last row holds totals. `missing`
+    replaces the words and codes that stand for a missing value: everywhere, or as a dict for some columns alone.
+    `scheduler` is the address of a Dask cluster whose workers read the file.
     """
     require_choice("decimal", decimal, (None, ".", ","))
     require_choice("dayfirst", dayfirst, (None, True, False))
     require_choice("totals", totals, (None, True, False))
     _require_encoding(encoding)
+    if start is not None and type(start) is not int:
+        raise LeastwiseError(f"start is the line where the data starts, counting from 1, not {start!r}.")
     everywhere, by_column = (None, missing) if isinstance(missing, Mapping) else (missing, {})
     options = ReadOptions(
         sheet=sheet,
@@ -39,6 +42,7 @@ def read(
         decimal=decimal,
         dayfirst=dayfirst,
         header=_header(header),
+        start=start,
         totals=totals,
         missing=None if everywhere is None else _words(everywhere),
         missing_in={str(name): _words(words) for name, words in by_column.items()},

@@ -111,7 +111,7 @@ class Result:
             state["_largest_leverage"] = self._largest_leverage
             source = self._frame.source
             if source.size * len(source.reader.decoders) <= _PICKLED_CELLS and not source.remote:
-                state["_rows"] = replace(self._frame, source=source.holding(source.whole(), source.table.index))
+                state["_rows"] = replace(self._frame, source=source.portable())
         return state
 
     @property
@@ -203,11 +203,12 @@ class Result:
     def _predicted(self, new: Any, scale: str, alpha: float | None) -> tuple[Columns, Any]:
         """The columns and their index."""
         frame = frame_to_predict(
-            self._fit, self._naming.units, open_new_rows(new, self._fit.design.formats), intervals=alpha is not None
+            self._fit, self._naming.unit, open_new_rows(new, self._fit.design.formats), intervals=alpha is not None
         )
         predictor = Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
         results = list(frame.source.each(predictor, predictor.width))
         trouble = sum((trouble for _, trouble in results), Trouble())
+        trouble.refuse_gap_codes(self._fit, frame)
         with suppress(RowsUnavailableError):  # Predictions must not depend on the fitted rows still being there.
             announce(trouble.notes(self._fit, None if alpha else lambda: self._largest_leverage))
         names = table_columns(self._fit) if alpha else ["estimate"]
@@ -259,10 +260,13 @@ class Result:
         return plot(kind, self._subject(alpha, variable))
 
     def report(self, path: str | os.PathLike[str], *, alpha: float = 0.05) -> None:
-        """Write one HTML file that works offline."""
+        """Write one HTML file that works offline. It names rows by position, never by the frame's own labels."""
         from leastwise.present.report import report
 
-        page = report(self._subject(alpha), self._command)
+        shared, source = self, self._frame.source
+        if source.has_own_labels:
+            shared = type(self)(self._fit, replace(self._frame, source=source.anonymous()), self._naming)
+        page = report(shared._subject(alpha), self._command)
         with replacing(path, self._frame.source.table.paths) as temporary:
             temporary.write_text(page, encoding="utf-8")
 

@@ -15,7 +15,7 @@ from leastwise.design.moments import Gram
 from leastwise.design.structure import structure_of
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import parse
-from leastwise.models.covariance import Covariance
+from leastwise.models.covariance import Covariance, Unread
 from leastwise.models.fit import Fit, Options
 from leastwise.models.posterior import Posterior
 from leastwise.models.solution import Solution
@@ -35,8 +35,9 @@ def dumps(fit: Fit, naming: Naming, largest_leverage: float) -> str:
         {
             "formula": design.formula.text,
             "dot": design.formula.dot,
-            "numbers": [(name, asdict(column)) for name, column in design.numbers.items()],
-            "texts": [(name, asdict(column)) for name, column in design.labels.items()],
+            "numbers": [(name, _column_fields(column)) for name, column in design.numbers.items()],
+            "texts": [(name, _column_fields(column)) for name, column in design.labels.items()],
+            "stated_units": [(name, column.unit) for name, column in design.numbers.items()],
             "levels": [factor.levels for factor in design.factors],
             "transforms": [design.learned[inner] for inner in design.structure.to_learn],
             "centres": design.centres,
@@ -58,13 +59,18 @@ def dumps(fit: Fit, naming: Naming, largest_leverage: float) -> str:
     return json.dumps(document, allow_nan=False) + "\n"
 
 
+def _column_fields(column: Column) -> dict[str, Any]:
+    return {name: value for name, value in asdict(column).items() if name != "unit"}
+
+
 def _fit_fields(fit: Fit) -> dict[str, Any]:
     solution, covariance = fit.solution, _POSTERIOR if fit.model == "bayes" else _COVARIANCE
     return {
         "model": fit.model,
         "options": asdict(fit.options) | {"priors": list(fit.options.priors.items())},
         "solution": {name: getattr(solution, name) for name in ("working", "kept", "by_level", "level_variance")},
-        "covariance": {name: getattr(fit.covariance, name) for name in covariance},
+        "covariance": {name: getattr(fit.covariance, name) for name in covariance}
+        | ({"between": "unread"} if fit.covariance.between else {}),
         "measures": dict(fit.measures),
         "notes": [(note.text, note.serious) for note in fit.notes],
     }
@@ -100,7 +106,9 @@ def loads(text: bytes, where: str) -> tuple[Fit, Naming, float]:
 
 
 def _design(model: dict[str, Any]) -> Design:
-    numbers, texts = ({name: Column(**column) for name, column in model[key]} for key in ("numbers", "texts"))
+    units = dict(model.get("stated_units", ()))
+    numbers = {name: Column(**column, unit=units.get(name)) for name, column in model["numbers"]}
+    texts = {name: Column(**column) for name, column in model["texts"]}
     structure = structure_of(parse(model["formula"], model["dot"] or ()), frozenset(numbers))
     factors = tuple(Factor(*pair) for pair in zip(structure.factors, model["levels"], strict=True))
     learned = {inner: Recurrence(*state) for inner, state in zip(structure.to_learn, model["transforms"], strict=True)}
@@ -117,11 +125,12 @@ def _design(model: dict[str, Any]) -> Design:
 
 
 def _fit(fields: dict[str, Any], model: dict[str, Any], design: Design, least_squares: Fit | None) -> Fit:
+    between = {"between": Unread()} if "between" in fields["covariance"] else {}
     return Fit(
         fields["model"],
         Options(**fields["options"] | {"priors": dict(fields["options"]["priors"])}),
         Solution(design, **fields["solution"]),
-        (Posterior if fields["model"] == "bayes" else Covariance)(**fields["covariance"]),
+        (Posterior if fields["model"] == "bayes" else Covariance)(**fields["covariance"] | between),
         Gram(model["cross_products"]),
         model["nobs"],
         model["dropped"],

@@ -4,7 +4,6 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
@@ -23,6 +22,7 @@ from leastwise.present.records import as_records, fit_record
 from leastwise.present.relations import relations
 from leastwise.present.text import aligned, figure, wrapped
 from leastwise.sources import DataFile, Header, open_new_rows, open_table
+from leastwise.sources.files import local_path
 from leastwise.wording import p_figure, printable
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
@@ -71,11 +71,11 @@ def fit(
     require_alpha(alpha)
     if plot:
         format_of(plot, (".png", ".svg", ".pdf", ".jpg"))
-    outputs = [Path(path).expanduser().resolve() for path in (plot, report, save) if path]
+    outputs = [local_path(path).resolve() for path in (plot, report, save) if path]
     if len(set(outputs)) < len(outputs):
         raise LeastwiseError("--plot, --report and --save name the same file. Give each its own.")
     for path in outputs:
-        refuse_overwriting(path, [Path(data).expanduser()])
+        refuse_overwriting(path, [local_path(data)])
     units, labels = assignments("--unit", unit), assignments("--label", label)
     with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):  # The notes are part of what is printed.
         result = fit_model(chosen.model, formula, read(data), chosen.options, chosen.exclude, units, labels)
@@ -134,7 +134,7 @@ def predict(
             known.find(name)  # Refuses a misspelt column.
     table = open_new_rows(read(new), result._fit.design.formats)
     if output:
-        refuse_overwriting(output, [*table.paths, Path(model).expanduser()])
+        refuse_overwriting(output, [*table.paths, local_path(model)])
     scoring = Scoring(result, table, alpha)
     if output:
         write_file(scoring, output)

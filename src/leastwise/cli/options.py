@@ -11,6 +11,7 @@ from typer import Argument, Option
 from leastwise.api.calls import Normal
 from leastwise.api.reading import read
 from leastwise.errors import LeastwiseError, require_choice
+from leastwise.formula.tokens import split_assignment
 from leastwise.models.fit import Options
 from leastwise.wording import quoted
 
@@ -34,6 +35,7 @@ def reader(
     decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None,
     dayfirst: Annotated[bool | None, _reading("How to read 01/02/2024.", "--dayfirst/--monthfirst")] = None,
     header: Annotated[int | None, _reading("The header's line, from 1.")] = None,
+    start: Annotated[int | None, _reading("The first line of data, from 1.")] = None,
     totals: Annotated[bool | None, _reading("Whether the last row holds totals.", "--totals/--no-totals")] = None,
     missing: Annotated[
         list[str] | None, _reading("A word for a missing value; repeat it. Replaces the usual ones.")
@@ -101,14 +103,14 @@ def _prior(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, str]:
-    """COLUMN=VALUE pairs. A name may start with an equals sign."""
+    """COLUMN=VALUE pairs."""
     found = {}
     for text in texts or ():
-        if (at := text.find("=", 1)) < 0:
+        if not (sides := split_assignment(text)):
             raise LeastwiseError(f"{flag} takes COLUMN=VALUE, not {quoted(text)}.")
-        if (name := text[:at].strip()) in found:
-            raise LeastwiseError(f"{flag} gives {quoted(name)} twice. Give it once.")
-        found[name] = text[at + 1 :]
+        if sides[0] in found:
+            raise LeastwiseError(f"{flag} gives {quoted(sides[0])} twice. Give it once.")
+        found[sides[0]] = sides[1]
     return found
 
 

@@ -24,13 +24,18 @@ class Scoring:
         self.result, self.fit, self.alpha, self.trouble = result, result._fit, alpha, Trouble()
         self.inputs, self.outputs = table.columns(self.fit.design.formula.predictors), table_columns(self.fit)
         cells = [Need(name, "cells") for name in self.inputs]
-        frame = frame_to_predict(self.fit, result._naming.units, table, intervals=True, also=cells)
-        self.scale, self.source = natural_scale(self.fit), frame.source
+        frame = frame_to_predict(self.fit, result._naming.unit, table, intervals=True, also=cells)
+        self.scale, self.frame, self.source = natural_scale(self.fit), frame, frame.source
         self.predictor = Predictor(self.fit, frame, self.scale, alpha, result._largest_leverage)
         self.width, prefix = self.predictor.width + len(self.inputs), ""
         while {prefix + name for name in self.outputs} & {*self.inputs}:
             prefix += "predicted_"
         self.names = [*self.inputs, *(prefix + name for name in self.outputs)]
+
+    @property
+    def dialect(self) -> tuple[str, str]:
+        """The input's delimiter and decimal mark, which a program that reads it will expect of the output too."""
+        return self.source.scan.dialect or (",", ".")
 
     def notes(self) -> Iterator[Note]:
         yield from self.trouble.notes(self.fit, lambda: self.result._largest_leverage)
@@ -50,6 +55,7 @@ class Scoring:
         for finished, trouble in self.source.each(work, self.width):
             self.trouble += trouble
             yield finished
+        self.trouble.refuse_gap_codes(self.fit, self.frame)
 
     def describe(self) -> str:
         """The one case, for a person to read."""

@@ -30,7 +30,7 @@ def write_file(scoring: Scoring, path: str) -> None:
         if suffix == ".parquet":
             _write_parquet(scoring, file)
         else:
-            write_csv(scoring, file, "\t" if suffix == ".tsv" else ",")
+            write_csv(scoring, file, tabs=suffix == ".tsv")
 
 
 def write_json(scoring: Scoring, stream: IO[str]) -> None:
@@ -40,11 +40,17 @@ def write_json(scoring: Scoring, stream: IO[str]) -> None:
     stream.write("\n]\n")
 
 
-def write_csv(scoring: Scoring, stream: IO[bytes], delimiter: str = ",") -> None:
+def write_csv(scoring: Scoring, stream: IO[bytes], tabs: bool | None = None) -> None:
+    """In the input's dialect, except that a file's name decides on `tabs`, and nothing is lined up with spaces."""
+    delimiter, mark = scoring.dialect
+    if tabs:
+        delimiter = "\t"
+    elif delimiter == " " or (delimiter == "\t" and tabs is False):
+        delimiter = ";" if mark == "," else ","
     terminal, options = stream.isatty(), pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
 
     def encoded(table: Any) -> Any:
-        buffer, columns = pa.BufferOutputStream(), [_csv_cells(column, terminal) for column in table.columns]
+        buffer, columns = pa.BufferOutputStream(), [_csv_cells(column, terminal, mark) for column in table.columns]
         pyarrow.csv.write_csv(pa.Table.from_arrays(columns, table.column_names), buffer, options)
         return buffer.getvalue()
 
@@ -53,8 +59,10 @@ def write_csv(scoring: Scoring, stream: IO[bytes], delimiter: str = ",") -> None
         stream.write(buffer)
 
 
-def _csv_cells(column: Any, terminal: bool) -> Any:
+def _csv_cells(column: Any, terminal: bool, mark: str) -> Any:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if pa.types.is_floating(kind) and mark != ".":
+        return pc.replace_substring(column.cast(pa.string()), ".", mark)
     if _is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
         return column
     try:
@@ -68,10 +76,14 @@ def _write_parquet(scoring: Scoring, stream: IO[bytes]) -> None:
     """A text file's columns get the narrowest type that holds them whole, which takes a pass to find."""
     import pyarrow.parquet as pq
 
-    untyped = scoring.source.scan.untyped
+    untyped, mark = scoring.source.scan.dialect is not None, scoring.dialect[1]
+
+    def pointed(texts: Any) -> Any:
+        """With decimal commas, a point marks thousands or something else, and keeps the column as text."""
+        return texts if mark == "." else pc.replace_substring(pc.replace_substring(texts, ".", "_"), ",", ".")
 
     def types(block: Block) -> dict[str, list[Any]]:
-        return {name: [_narrowest(cells) if untyped else cells.type] for name, cells in block.cells.items()}
+        return {name: [_narrowest(pointed(cells)) if untyped else cells.type] for name, cells in block.cells.items()}
 
     found = scoring.source.reduce(types, scoring.width) or {}
     kinds = [_common(set(found.get(name, []))) for name in scoring.inputs]
@@ -80,7 +92,9 @@ def _write_parquet(scoring: Scoring, stream: IO[bytes]) -> None:
 
     def typed(table: Any) -> Any:
         columns = [
-            pc.if_else(pc.match_substring_regex(cells, _GAP), None, cells) if untyped and cells.type != kind else cells
+            pc.if_else(pc.match_substring_regex(cells, _GAP), None, pointed(cells))
+            if untyped and cells.type != kind
+            else cells
             for cells, kind in zip(table.columns, kinds)
         ]
         return pa.Table.from_arrays(columns, scoring.names).cast(schema)

@@ -15,16 +15,8 @@ from leastwise.design.structure import Part, Structure
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, Variable
 from leastwise.numerics.doubledouble import Array
-from leastwise.sources.numerals import plain_float
+from leastwise.sources.spelling import level_key
 from leastwise.wording import quoted, suggestion
-
-
-def level_key(label: str) -> str | float:
-    """What 2, 2.0 and 2.00, or True, TRUE and 1, have in common. A leading zero makes an identifier."""
-    if label.lower() in ("true", "false"):
-        return float(label.lower() == "true")
-    value = None if label[:1] == "0" and label[1:2].isdigit() else plain_float(label)
-    return label if value is None or abs(value) >= 2**53 else value
 
 
 @dataclass(frozen=True)

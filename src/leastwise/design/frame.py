@@ -13,7 +13,6 @@ from leastwise.design.design import Design
 from leastwise.design.encoder import Encoder
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
-from leastwise.errors import RowsUnavailableError
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Need, Source
 
@@ -27,7 +26,6 @@ class ModelFrame:
     mask: Mask
     outcome: bool | Array = True  # As `Encoder` takes it.
     only: Callable[[Rows], Array] | None = None  # Picks some of the rows, such as a fold's.
-    products: Array | None = None  # The features' cross-products at the fit, if passes are to be checked against them.
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -35,26 +33,15 @@ class ModelFrame:
 
     def reduce(self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0) -> T:
         """Merge the summaries of all the rows. `extra_width` is how many more numbers a row is worked into."""
-        encode, only, guarded = self.encoder, self.only, self.products is not None
+        encode, only = self.encoder, self.only
 
         def work(block: Block) -> Any:
             rows = encode(block, precise)
-            sums = witness(rows) if guarded else None
             rows = rows if only is None else rows.take(np.flatnonzero(only(rows)))
-            return summarise(rows) if rows.size else None, sums
+            return summarise(rows) if rows.size else None
 
-        summary: T
-        summary, sums = self.source.reduce(work, self.width(precise) + extra_width)
-        self.require_unchanged(sums)
+        summary: T = self.source.reduce(work, self.width(precise) + extra_width)
         return summary
-
-    def require_unchanged(self, sums: Array) -> None:
-        """Compare a pass's `witness` with the fit's own sums. A change too small to show there moves no result."""
-        if self.products is not None:
-            norms = np.sqrt(self.products.diagonal())
-            probes = [self.design.structure.one, self.design.structure.outcome]
-            if not (np.abs(sums - self.products[probes]) <= 1e-11 * norms[probes, None] * norms).all():
-                raise RowsUnavailableError("The data was changed after the fit. Fit again, or fit to a copy.")
 
     def holding(self, block: Block) -> ModelFrame:
         """A frame of these fitted rows alone, in memory."""
@@ -87,10 +74,3 @@ class ModelFrame:
         if all(name in self.source.levels for name in names):
             return self
         return replace(self, source=self.source.widened([Need(name, "labels") for name in names]))
-
-
-def witness(rows: Rows) -> Array:
-    """Each feature's weighted sum, alone and times the outcome."""
-    weights = rows.row_weights
-    with np.errstate(all="ignore"):
-        return np.array([rows.floats @ weights, rows.floats @ (weights * rows.outcome)])

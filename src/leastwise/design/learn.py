@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +20,7 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Formula, Variable, spell, term_label
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Source
-from leastwise.wording import quoted
+from leastwise.wording import provided, quoted
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,6 @@ class Learned:
     log_weights: float
     ranges: dict[str, tuple[float, float]]
     notes: list[Note]
-
-    @property
-    def guarded(self) -> ModelFrame:
-        """The frame for passes after the fit, by when the data's owner may have changed it."""
-        count = len(self.frame.design.structure.features)
-        return replace(self.frame, products=self.gram.raw[:count, :count])
 
 
 def learn(
@@ -138,7 +131,7 @@ def _notes(design: Design) -> Iterator[Note]:
         yield Note(text, serious=True)
     for name, column in design.numbers.items():
         if column.kind == "date":
-            yield Note(f"{name} is a date, and counts in days since 1970-01-01.")
+            yield Note(f"{name} is a date, and counts in days since 1970-01-01{provided(column.unit, ' in UTC')}.")
     for factor in design.factors:
         if len(factor.levels) == 1:
             cause = f"{factor.variable.label} has the one level {quoted(factor.levels[0])} in these rows"
@@ -151,12 +144,14 @@ def _notes(design: Design) -> Iterator[Note]:
             yield Note(f"{cause} They were kept apart. {merge}.", serious=True)
         elif factor.variable.kind == "auto" and (twins := _twins(factor.levels, _as_read)):
             cause = f"The levels {twins} of {factor.column} look like one that was typed in two ways."
+            if not design.labels[str(factor.column)].declared:
+                raise LeastwiseError(f"{cause} Correct the data, or write C({spell(factor.name)}) to keep them apart.")
             yield Note(f"{cause} They were kept apart: if they are the same, correct the data.", serious=True)
 
 
 def _as_read(level: str) -> str:
-    """Without regard to the width of its letters, its spacing or a closing stop."""
-    return "".join(unicodedata.normalize("NFKC", level).split()).rstrip(".,;\0")
+    """Without regard to its spacing or a closing stop."""
+    return "".join(level.split()).rstrip(".,;。\0")
 
 
 def _twins(levels: Sequence[str], key: Callable[[str], str]) -> str | None:

@@ -47,10 +47,10 @@ def select_for(
         raise point_at(formula.text, error.name, error.message) from None
 
 
-def frame_for_new(design: Design, table: Table, also: Iterable[Need] = ()) -> ModelFrame:
-    """New rows, read with the column types and formats of the fit."""
+def frame_for_new(design: Design, table: Table, like: Mapping[str, Column], also: Iterable[Need]) -> ModelFrame:
+    """New rows, read with the column types of the fit and the formats in `like`."""
     labelled = [factor.column for factor in design.factors if factor.column]
     numeric = [name for name in design.formula.predictors if name in design.numbers]
     needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
-    source = select_for([design.formula], table, needs, design.formats)
+    source = select_for([design.formula], table, needs, like)
     return ModelFrame(source, design, Mask(), outcome=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from leastwise.design.expressions import evaluate
 from leastwise.design.structure import Group
 from leastwise.formula import Expression
 from leastwise.numerics.doubledouble import DD, Array, Real
-from leastwise.numerics.sums import Tally
+from leastwise.numerics.sums import Tally, sparse
 from leastwise.sources import Block
 
 
@@ -131,25 +132,28 @@ class Rows:
             result += by_level.T.take(self.levels, axis=1)
         return result
 
-    def sums(self, values: Array, keys: Array | None = None, size: int = 1, levels: bool = True) -> dict[Group, Tally]:
+    def sums(self, values: Array, keys: Array | None = None, size: int = 1, levels: bool = True) -> dict[Group, Any]:
         """Each raw column times `values`, summed by `keys`. `raw_sums` lays the merged result out."""
-        design, features, tallies = self.design, self.floats, {}
+        design, features, tallies = self.design, self.floats, dict[Group, Any]()
         for group, used in design.structure.groups.items():
             if not group and keys is None:
                 tallies[group] = Tally(1, (features @ values)[:, None])
-            elif levels or group != (design.eliminated,):
+            elif group == (design.eliminated,):
+                if levels:  # Sparse, since a key seldom meets many levels.
+                    places = np.zeros(self.size, np.intp) if keys is None else keys, self.levels
+                    tallies[group] = sparse().csr_array((self.ones * values, places), (size, *design.cells(group)))
+            else:
                 cells = prod(design.cells(group))
                 key = self.cell(group) if keys is None else keys * cells + self.cell(group) if group else keys
                 tallies[group] = Tally.of(key, [features[feature] * values for feature in used], size * cells)
         return tallies
 
 
-def raw_sums(design: Design, tallies: Mapping[Group, Tally]) -> tuple[Array, Array | None]:
-    """Keys by raw columns, and keys by levels of the eliminated factor."""
+def raw_sums(design: Design, tallies: Mapping[Group, Any]) -> tuple[Array, Any]:
+    """Keys by raw columns; and as a sparse matrix, keys by levels of the eliminated factor."""
     size = tallies[()].size
-    tables = {
-        group: tally.totals().reshape(-1, size, prod(design.cells(group))).transpose(1, 0, 2).reshape(size, -1)
-        for group, tally in tallies.items()
-    }
-    by_level = None if design.eliminated is None else tables.get((design.eliminated,))
-    return np.hstack([tables[group] for group in design.groups]), by_level
+    tables = [
+        tallies[group].totals().reshape(-1, size, prod(design.cells(group))).transpose(1, 0, 2).reshape(size, -1)
+        for group in design.groups
+    ]
+    return np.hstack(tables), None if design.eliminated is None else tallies.get((design.eliminated,))

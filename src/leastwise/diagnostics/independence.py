@@ -9,7 +9,7 @@ from leastwise.diagnostics.findings import SOME, Finding, nothing_seen, verdict_
 from leastwise.diagnostics.neighbours import Neighbours
 from leastwise.diagnostics.patterns import Pattern, Residuals
 from leastwise.models.fit import Fit
-from leastwise.models.sandwich import lags_of
+from leastwise.models.newey_west import lags_of
 from leastwise.wording import p_text, provided, significant
 
 _STREAKY = 0.2  # The correlation that matters. A negative one only makes intervals too wide, and may be twice that.

@@ -58,14 +58,14 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
         before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
-    names = frame.source.row_names(other_frame.mask.excluded)
-    flags = provided(frame.source.table.paths, f"--exclude {','.join(map(str, names))}")
+    excluded = other_frame.mask.excluded
+    flags = provided(frame.source.table.paths, f"--exclude {','.join(map(str, excluded))}")
     return WildRows(
         Finding(
             "influence",
             "matters" if matters else "minor",
             f"{message}. {_CHOICE}",
-            f"exclude={names}",
+            f"exclude={frame.source.exclusion(excluded)}",
             move.columns,
             flags,
         ),
@@ -185,7 +185,7 @@ def _decisive(extremes: Sample, frame: ModelFrame, surprising: Array) -> Finding
 def _described(frame: ModelFrame, extremes: Sample, positions: Array) -> str:
     """The rows by the names that `exclude` takes, and a single row's values to know it by."""
     names, design = frame.source.row_names(positions), extremes.fit.design
-    remarks = ["counting from 0"] if frame.source.table.index is None else []
+    remarks = [] if frame.source.names_rows else ["counting from 0"]
     if len(names) == 1:
         numbers = [name for name in design.formula.columns if name in design.numbers and not design.is_date(name)]
         row = extremes.positions.searchsorted(positions[0])

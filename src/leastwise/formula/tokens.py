@@ -67,6 +67,19 @@ def respaced(tokens: list[Token]) -> str:
     return "".join(pieces)
 
 
+def on_one_line(text: str) -> str:
+    """The formula with a plain space for any white space between its tokens."""
+    return _TOKEN.sub(lambda found: " " if found.lastgroup == "space" else found[0], text)
+
+
+def split_assignment(text: str) -> tuple[str, str] | None:
+    """The two sides of COLUMN=VALUE. A name that holds = is spelled as in a formula, unless that is its first sign."""
+    for spelled in (r"(?P<ticked>`[^`]+`)", r"""Q\((?P<text>"(?:[^"\\]|\\.)*")\)"""):
+        if found := re.match(f"{spelled}=", text):
+            return Token(str(found.lastgroup), found[1], 0).content, text[found.end() :]
+    return (text[:at].strip(), text[at + 1 :]) if (at := text.find("=", 1)) > 0 else None
+
+
 def fault(text: str, position: int, message: str) -> LeastwiseError:
     """An error that shows the formula with a caret under `position`."""
     flat = re.sub(r"\s", " ", text)

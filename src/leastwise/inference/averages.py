@@ -1,7 +1,8 @@
 """Change a variable, predict, and average over the fitted rows, with exact gradients for the errors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any, TypeAlias
@@ -22,7 +23,7 @@ from leastwise.models.families import Family
 from leastwise.models.fit import Fit
 from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import Tally, indicators
+from leastwise.numerics.sums import Tally, indicators, sparse
 from leastwise.sources import Block
 from leastwise.sources.parallel import merge
 from leastwise.wording import listed
@@ -31,7 +32,7 @@ MAX_GROUPS = 10_000
 MAX_CURVED_LEVELS = 200  # On a scale that is not linear, each level costs a prediction for every row.
 
 # A quantity's total in each group, and its gradient as sums of raw columns. On a linear scale the gradient says it all.
-_Total: TypeAlias = tuple[Tally | None, dict[Group, Tally]]
+_Total: TypeAlias = tuple[Tally | None, dict[Group, Any]]
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,12 @@ class Averages:
 
     groups: list[tuple[str, ...]]
     slopes: dict[str, Estimates]
-    means: dict[int, Estimates]  # Level by level, and within a level group by group.
+    at_levels: dict[int, Callable[[Array], Estimates]]  # Level by level, and within a level group by group.
     overall: Estimates  # The mean prediction.
+    sizes: dict[int, int]  # Of each factor.
+
+    def means(self, factor: int) -> Estimates:
+        return self.at_levels[factor](np.arange(self.sizes[factor]))
 
 
 def numeric_predictors(design: Design) -> list[str]:
@@ -86,9 +91,10 @@ def average(
     present = np.flatnonzero(all_counts)
     counts = all_counts[present]
 
-    def mean_gradient(total: _Total) -> tuple[Array, Array | None]:
+    def mean_gradient(total: _Total) -> tuple[Array, Any]:
         raw, by_level = raw_sums(design, total[1])
-        return raw[present] / counts[:, None], None if by_level is None else by_level[present] / counts[:, None]
+        shares = None if by_level is None else sparse().diags_array(1 / counts) @ by_level[present]
+        return raw[present] / counts[:, None], shares
 
     def mean(total: _Total, span: float = 1.0) -> Estimates:
         """Whether a slope is estimable is judged by what it would do over its column's `span`."""
@@ -96,17 +102,18 @@ def average(
         value = found.value if total[0] is None else total[0].totals()[0][present] / counts
         return replace(found, value=value, drift=found.drift * span)
 
-    def level_means(factor: int) -> Estimates:
+    def at_levels(factor: int) -> Callable[[Array], Estimates]:
         if factor not in levels:
-            return _linear_means(fit, factor, *mean_gradient(overall))
-        return Estimates.stacked(list(map(mean, levels[factor])))
+            return partial(_linear_means, fit, factor, *mean_gradient(overall))
+        return lambda chosen: Estimates.stacked([mean(levels[factor][level]) for level in chosen])
 
     groups = list(product(*labels))
     return Averages(
         [groups[key] for key in present],
         {name: mean(slopes[name], float(np.ptp(fit.ranges[name])) or 1.0) for name in names},
-        {factor: level_means(factor) for factor in factors},
+        {factor: at_levels(factor) for factor in factors},
         mean(overall),
+        {factor: len(design.factors[factor].levels) for factor in factors},
     )
 
 
@@ -177,19 +184,21 @@ class _Pass:
         return self._sum(change, keys), merge(gradient, rows.sums(change * self.family.curvature(mean), keys, size))
 
 
-def _linear_means(fit: Fit, factor: int, raw: Array, levels: Array | None) -> Estimates:
+def _linear_means(fit: Fit, factor: int, raw: Array, levels: Any, chosen: Array) -> Estimates:
     """In a linear model, setting a factor only moves each average from all its cells into one level's."""
     design, groups = fit.design, len(raw)
-    count = len(design.factors[factor].levels)
+    count, size = len(chosen), len(design.factors[factor].levels)
     moved = np.tile(raw, (count, 1, 1))
     for group, span in design.groups.items():
         if factor in group:
             cells, axis = design.cells(group), group.index(factor)
             totals = raw[:, span].reshape(groups, -1, *cells).sum(axis=2 + axis, keepdims=True)
-            chosen = np.eye(count).reshape(count, 1, 1, *(count if at == axis else 1 for at in range(len(cells))))
-            moved[:, :, span] = (chosen * totals).reshape(count, groups, -1)
+            shape = (count, 1, 1, *(size if at == axis else 1 for at in range(len(cells))))
+            moved[:, :, span] = (np.equal.outer(chosen, np.arange(size)).reshape(shape) * totals).reshape(
+                count, groups, -1
+            )
     if factor == design.eliminated:
-        shares = indicators(np.repeat(np.arange(count), groups), count)
+        shares = indicators(np.repeat(chosen, groups), size)
     else:
-        shares = None if levels is None else np.tile(levels, (count, 1))
+        shares = None if levels is None else levels[np.tile(np.arange(groups), count)]
     return fit.solution.at_sums(moved.reshape(count * groups, -1), shares)

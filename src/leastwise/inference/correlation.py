@@ -10,6 +10,7 @@ from leastwise.models.covariance import Columns, require_alpha
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
 from leastwise.sources import Block, Need, Source, Table, select
+from leastwise.sources.gaps import refuse_gap_codes
 from leastwise.wording import listed, quoted
 
 MAX_COLUMNS = 2_000
@@ -30,7 +31,8 @@ def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tupl
         )
 
     x, y = np.triu_indices(len(names), 1)
-    count, sums, squares, products = _pair_sums(source, names)
+    (count, sums, squares, products), ends = _pair_sums(source, names)
+    refuse_gap_codes(source, dict(zip(names, zip(np.fmin.reduce(ends).tolist(), np.fmax.reduce(ends).tolist()))))
     with np.errstate(all="ignore"):
         spread = squares - sums * sums / count
         spread[spread <= 1e-12 * squares] = np.nan
@@ -52,8 +54,11 @@ def _tested(r: Array, n: Array, alpha: float) -> Columns:
     return {"nobs": n.astype(int), "estimate": r, "p": p, "ci_lower": lower, "ci_upper": upper}
 
 
-def _pair_sums(source: Source, names: Sequence[str]) -> Array:
-    """Four matrices, each over the rows that a pair shares: their count, and the sums of x, of x² and of xy."""
+def _pair_sums(source: Source, names: Sequence[str]) -> tuple[Array, list[Array]]:
+    """Four matrices, each over the rows that a pair shares: their count, and the sums of x, of x² and of xy.
+
+    And each block's least and greatest values.
+    """
 
     def values_of(block: Block) -> Array:
         values = np.ones((len(names) + 1, block.size))
@@ -64,8 +69,12 @@ def _pair_sums(source: Source, names: Sequence[str]) -> Array:
     glimpse = np.sort(np.where(np.isfinite(glimpse), glimpse, np.nan))
     medians = np.nan_to_num(np.take_along_axis(glimpse, np.isfinite(glimpse).sum(axis=1, keepdims=True) // 2, axis=1))
 
-    def work(block: Block) -> Array:
+    def work(block: Block) -> tuple[Array, list[Array]]:
         values = values_of(block)
+        ends = [extreme.reduce(values[:-1], axis=1) for extreme in (np.fmin, np.fmax)]
+        return sums_of(block, values), ends
+
+    def sums_of(block: Block, values: Array) -> Array:
         values[:-1] -= medians
         with np.errstate(all="ignore"):
             products = cross_product(values)

@@ -26,6 +26,11 @@ def typical_values(design: Design, rows: Block) -> dict[str, Any]:
 
 
 def curve(fit: Fit, frame: ModelFrame, rows: Block, setting: Block, size: int, alpha: float) -> Columns:
-    """`size` predictions, in the outcome's own units, at a `ModelFrame.setting` of every predictor in `rows`."""
+    """`size` predictions, in the outcome's own units, at a `ModelFrame.setting` of every predictor in `rows`.
+
+    A new row has the median weight.
+    """
+    if weights := fit.options.weights:
+        setting.numbers.setdefault(weights, np.median(rows.numbers[weights]))
     predictor = Predictor(fit, replace(frame, mask=Mask(), outcome=False), natural_scale(fit), alpha)
     return predictor(rows.take(np.zeros(size, np.intp)).overridden(setting))[0]

@@ -19,6 +19,7 @@ from leastwise.sources import Need, open_new_rows, select
 from leastwise.wording import listed, quoted, suggestion
 
 MAX_PAIRWISE_LEVELS = 100
+_CELLS_AT_ONCE = 1 << 20  # Each effect has a gradient over all the columns, and needs it only until its error is known.
 
 
 def effects(
@@ -38,16 +39,16 @@ def effects(
         raise LeastwiseError(
             f"The table of effects has a column {quoted(min(clash))} of its own. Rename that variable."
         )
-    labels, parts = list[tuple[Any, ...]](), list[Estimates]()
+    labels, parts = list[tuple[Any, ...]](), list[Columns]()
     for point in product(*(_values_to_hold(fit, frame, name, given) for name, given in at.items())):
         shown, held = [given for given, _ in point], {name: value for name, (_, value) in zip(at, point)}
         found = average(fit, frame, family, names, factors, by, held)
         for name, contrasts, estimates in _contrasts(fit, found):
             labels += [(name, contrast, *group, *shown) for contrast in contrasts for group in found.groups]
-            parts.append(estimates)
+            parts.append(fit.covariance.table(estimates, alpha))
     order = np.argsort([place.get(label[0], len(place)) for label in labels], kind="stable")
     described = dict(zip(("variable", "contrast", *by, *at), map(list, zip(*(labels[row] for row in order)))))
-    return described | _tabulated(fit, Estimates.stacked(parts)[order], alpha)
+    return described | _with_warning({name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]})
 
 
 def _usual_variables(fit: Fit, family: Family, by: Sequence[str]) -> tuple[list[str], list[int]]:
@@ -71,20 +72,21 @@ def _contrasts(fit: Fit, found: Averages) -> Iterator[tuple[str, list[str], Esti
     """Each variable, its contrasts, and their estimates in every group."""
     for name, slope in found.slopes.items():
         yield name, ["slope"], slope
-    for at, means in found.means.items():
-        factor = fit.design.factors[at]
-        rows = np.arange(len(means)).reshape(len(factor.levels), -1)
-        others = np.delete(np.arange(len(factor.levels)), factor.baseline)
-        contrasts = [f"{factor.levels[level]} - {factor.levels[factor.baseline]}" for level in others]
-        yield factor.name, contrasts, means[rows[others].ravel()] - means[np.tile(rows[factor.baseline], len(others))]
+    for at, means in found.at_levels.items():
+        factor, groups = fit.design.factors[at], np.arange(len(found.groups))
+        base, others = means(np.array([factor.baseline])), np.delete(np.arange(len(factor.levels)), factor.baseline)
+        step = max(_CELLS_AT_ONCE // (len(groups) * fit.design.raw_size), 1)
+        for levels in np.split(others, range(step, len(others), step)):
+            contrasts = [f"{factor.levels[level]} - {factor.levels[factor.baseline]}" for level in levels]
+            yield factor.name, contrasts, means(levels) - base[np.tile(groups, len(levels))]
 
 
-def _tabulated(fit: Fit, estimates: Estimates, alpha: float) -> Columns:
-    if not estimates.estimable.all():
+def _with_warning(table: Columns) -> Columns:
+    if np.isnan(table["estimate"]).any():
         warn(
             "Some of these are NaN: they rest on an empty cell, or on changing an aliased column apart from the others."
         )
-    return fit.covariance.table(estimates, alpha)
+    return table
 
 
 def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[tuple[Any, Any]]:
@@ -144,16 +146,16 @@ def means(
         raise LeastwiseError(
             f"Pairs need from 2 to {MAX_PAIRWISE_LEVELS} levels, and {variable} has {len(levels):,}. Use effects()."
         )
-    found = average(fit, frame, family, factors=[factor]).means[factor]
+    found = average(fit, frame, family, factors=[factor]).means(factor)
     if not pairwise:
-        table = _tabulated(fit, found, alpha)
+        table = _with_warning(fit.covariance.table(found, alpha))
         if fit.binary:  # By way of the log odds, so that the ends stay within 0 and 1.
             value = np.clip(found.value, 1e-300, 1 - 1e-16)
             ends = fit.covariance.interval(found.through(np.log(value / (1 - value)), 1 / (value * (1 - value))), alpha)
             table["ci_lower"], table["ci_upper"] = (family.respond(end)[0] for end in ends)
         return list(levels), table
     first, second = map(list, zip(*combinations(range(len(levels)), 2)))
-    table = _tabulated(fit, found[second] - found[first], alpha)
+    table = _with_warning(fit.covariance.table(found[second] - found[first], alpha))
     if fit.model != "bayes" and fit.covariance.df > 0:
         tukey = Tukey(len(levels), fit.covariance.df)
         table["p"], reach = np.array(list(map(tukey.p, table["statistic"]))), tukey.critical(alpha) * table["se"]

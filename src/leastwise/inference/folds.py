@@ -28,15 +28,18 @@ class Folds:
     column: str | None  # That labels the folds, if they are not dealt.
     count: int
     seed: int
+    cluster: str | None = None  # Then its groups are dealt, not rows.
+    stretch: int = 1  # Or so many rows in a row are.
 
     def __call__(self, rows: Rows) -> Array:
         """Rows with no label get the extra fold `count`, which is never held out."""
         if self.column is not None:
             return rows.labels(self.column) % (self.count + 1)
-        positions = rows.positions
-        runs = positions // self.count
-        starts = (row_hash(np.arange(runs[0], runs[-1] + 1), self.seed) % np.uint64(self.count)).astype(np.intp)
-        return np.asarray(np.tile(np.arange(self.count), 2)[positions - runs * self.count + starts[runs - runs[0]]])
+        units = rows.labels(self.cluster) if self.cluster else rows.positions // self.stretch
+        runs = units // self.count
+        first = runs.min()
+        starts = (row_hash(np.arange(first, runs.max() + 1), self.seed) % np.uint64(self.count)).astype(np.intp)
+        return np.asarray(np.tile(np.arange(self.count), 2)[units - runs * self.count + starts[runs - first]])
 
     def outside(self, fold: int, rows: Rows) -> Array:
         return np.asarray(self(rows) != fold)

@@ -12,7 +12,7 @@ from leastwise.models.covariance import joint_p
 from leastwise.models.estimates import Estimates
 from leastwise.models.fit import Fit
 from leastwise.models.posterior import Posterior
-from leastwise.wording import provided
+from leastwise.wording import printable, provided
 
 UNTESTABLE = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
 
@@ -33,7 +33,7 @@ class WaldTest:
         name = f_distribution if self.distribution == "F" else f"{self.distribution}({self.df})"
         text = f"{', '.join(self.hypotheses)}: {name} = {self.statistic:.4g}, p = {self.p:.3g}"
         clustered = self.distribution != "F" and self.df_resid < math.inf
-        return text + provided(clustered, f" (from {f_distribution}, for the clusters)")
+        return printable(text) + provided(clustered, f" (from {f_distribution}, for the clusters)")
 
 
 def _stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:

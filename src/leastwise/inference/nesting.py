@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.coding import level_key
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn
 from leastwise.design.needs import predictor_needs
@@ -19,6 +18,7 @@ from leastwise.models.fit import Fit
 from leastwise.models.fitting import Fitted
 from leastwise.models.precision import solve_reliably
 from leastwise.numerics.doubledouble import Array
+from leastwise.sources.spelling import level_key
 
 
 def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:

@@ -1,37 +1,35 @@
 """Read the rows to predict as the fitted ones were read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.needs import frame_for_new
-from leastwise.errors import LeastwiseError, announce, warn
+from leastwise.errors import announce, warn
 from leastwise.models.fit import Fit
-from leastwise.sources import Need, Table
-from leastwise.sources.numerals import currency_of
-from leastwise.wording import quoted
+from leastwise.sources import Column, Need, Table
+from leastwise.sources.units import PLAIN
 
 
 def frame_to_predict(
-    fit: Fit, units: Mapping[str, str], table: Table, intervals: bool, also: Sequence[Need] = ()
+    fit: Fit, unit_of: Callable[[str], str], table: Table, intervals: bool, also: Sequence[Need] = ()
 ) -> ModelFrame:
     """New rows, with their weights if they have them and `intervals` need them. Warns of how they were read."""
     if intervals and (weights := fit.options.weights):
         if table.header_for(fit.design.formula.predictors).candidates(weights):
             also = [*also, Need(weights, "number")]
         elif not fit.binary:
-            warn(f"The new rows have no {weights}, so prediction intervals are for a weight of 1.")
-    frame = frame_for_new(fit.design, table, also)
+            warn(f"The new rows have no {weights}, so their prediction intervals are NaN. Give each row its weight.")
+
+    def with_unit(name: str, column: Column) -> Column:
+        """What the data stated, or else what the user or the column's name did."""
+        if column.kind != "number" or column.unit:
+            return column
+        if column.unit is not None and not unit_of(name) and max(map(abs, fit.ranges[name])) > 1:
+            return replace(column, unit=PLAIN)
+        return replace(column, unit=unit_of(name) or column.unit)
+
+    like = {name: with_unit(name, column) for name, column in fit.design.formats.items()}
+    frame = frame_for_new(fit.design, table, like, also)
     announce(frame.source.scan.notes)
-    for name, unit in frame.source.scan.units.items():
-        if name in fit.design.formula.predictors and units.get(name, unit) != unit:
-            _compare_units(name, unit, units[name])
     return frame
-
-
-def _compare_units(name: str, new: str, fitted: str) -> None:
-    """The fit's unit may be the user's own words for it, so only two currencies are sure to differ."""
-    clash = f"Column {quoted(name)} is in {quoted(new)} here, and was in {quoted(fitted)} at the fit."
-    if (currency := currency_of(new)) is None:
-        warn(f"{clash} Unless those are the same, convert it.")
-    elif currency_of(fitted) not in (None, currency):
-        raise LeastwiseError(f"{clash} Convert it.")

@@ -19,6 +19,7 @@ from leastwise.models.observed import FULL_LEVERAGE, observe
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.sources import Block
 from leastwise.sources.dates import date_text
+from leastwise.sources.gaps import is_gap_code, refuse_gap_codes
 from leastwise.wording import counted, listed, quoted
 
 # "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
@@ -32,10 +33,15 @@ class Trouble:
     counts: Counter[str] = field(default_factory=Counter)
     examples: Mapping[str, str] = field(default_factory=dict)
     leverage: float = 0.0
+    suspects: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # Ranges that end at a code for a gap.
 
     def __add__(self, other: Trouble) -> Trouble:
         examples = {**other.examples, **self.examples}
-        return Trouble(self.counts + other.counts, examples, max(self.leverage, other.leverage))
+        leverage, suspects = max(self.leverage, other.leverage), {**other.suspects, **self.suspects}
+        return Trouble(self.counts + other.counts, examples, leverage, suspects)
+
+    def refuse_gap_codes(self, fit: Fit, frame: ModelFrame) -> None:
+        refuse_gap_codes(frame.source, self.suspects, fit.ranges)
 
     def notes(self, fit: Fit, largest: Callable[[], float] | None) -> Iterator[Note]:
         """With `largest`, the largest fitted leverage, also say whether rows lie well outside the data."""
@@ -121,12 +127,14 @@ class Predictor:
 
     def _outside_ranges(self, rows: Rows, census: Census) -> tuple[Array, Trouble]:
         """Which rows lie outside some variable's fitted range, and word of those that are well outside."""
-        design, examples = self.fit.design, {}
+        design, examples, suspects = self.fit.design, {}, {}
         outside, far = np.zeros(rows.size, bool), np.zeros(rows.size, bool)
         for name, least, most in zip(self.encoder.names, census.low.tolist(), census.high.tolist()):
             low, high = self.fit.ranges[name]
             if name in design.formula.predictors and (least < low or most > high):
                 values, column = rows.values(name), design.numbers[name]
+                if any(is_gap_code(end, column) for end in (least, most)):
+                    suspects[name] = least, most
                 beyond = np.maximum(low - values, values - high)
                 outside |= beyond > column.rounding * max(-low, high)
                 if (own := beyond > _FAR_SHARE * (high - low)).any():
@@ -134,14 +142,14 @@ class Predictor:
                     show = date_text if column.kind == "date" else "{:.10g}".format
                     worst = show(values[beyond.argmax()])
                     examples["far"] = f"{name} is {worst}, and the fitted rows run from {show(low)} to {show(high)}"
-        return outside, Trouble(Counter(far=int(np.count_nonzero(far))), examples)
+        return outside, Trouble(Counter(far=int(np.count_nonzero(far))), examples, 0.0, suspects)
 
     def _intervals(self, rows: Rows, slope: Array | None, alpha: float) -> Columns:
         """Found for the linear predictor and then carried across, so a probability's stay within 0 to 1."""
         fit, estimates = self.fit, self.fit.solution.at_rows(rows)
         ends = list(fit.covariance.interval(estimates, alpha))
         if not fit.binary:
-            weights = rows.values(self.weights) if self.weights else 1.0
+            weights = rows.values(self.weights) if self.weights else np.nan if fit.options.weights else 1.0
             ends += fit.covariance.interval(estimates, alpha, fit.dispersion / np.where(weights > 0, weights, np.nan))
         se = fit.covariance.se(estimates) * (1 if slope is None else slope)
         return dict(zip(table_columns(fit)[1:], [se, *(self.family.respond(end)[0] for end in ends)]))

@@ -16,7 +16,7 @@ from leastwise.inference.scoring import Scorer, Scores
 from leastwise.models.fit import Fit
 from leastwise.models.solution import Solution
 from leastwise.sources.parallel import merge_all
-from leastwise.wording import counted, provided
+from leastwise.wording import counted, printable, provided
 
 MAX_FOLDS = 1_000
 _APPROXIMATE = Note(
@@ -36,7 +36,9 @@ class Validation:
 
     def __str__(self) -> str:
         measures = ", ".join(f"{name} {value:.4g}" for name, value in vars(self).items() if isinstance(value, float))
-        return "\n".join([f"{self.method}, {counted(self.nobs, 'row')} scored: {measures}", *map(str, self.notes)])
+        return "\n".join(
+            [f"{printable(self.method)}, {counted(self.nobs, 'row')} scored: {measures}", *map(str, self.notes)]
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class LogisticValidation(Validation):
     auc: float
 
 
-def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, scale: str) -> Any:
+def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, scale: str, whole: bool = False) -> Any:
+    """With `whole`, a count of folds keeps together the rows that the fit's errors allow to depend on each other."""
     scorer = Scorer(fit, response(fit, scale))
     if not isinstance(folds, str) and not (isinstance(folds, int | np.integer) and 2 <= folds <= fit.nobs):
         raise LeastwiseError(
@@ -61,11 +64,11 @@ def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, sca
         )
     if not isinstance(seed, int | np.integer):
         raise LeastwiseError(f"seed must be a whole number, not {seed!r}.")
-    if folds in ("loo", fit.nobs):
+    if folds in ("loo", fit.nobs) and not whole:
         method, notes = ("Approximate leave-one-out", [_APPROXIMATE]) if fit.binary else ("Leave-one-out", [])
         scores = frame.reduce(scorer.left_out, extra_width=fit.solution.rank)
     else:
-        method, scores, notes = _in_folds(fit, frame, scorer, folds, int(seed))
+        method, scores, notes = _in_folds(fit, frame, scorer, folds, int(seed), whole)
     if not scores.rows:
         raise LeastwiseError(
             "No row can be predicted from the other folds, as when the folds are a predictor's levels. Use other folds."
@@ -81,11 +84,13 @@ def cross_validate(fit: Fit, frame: ModelFrame, folds: int | str, seed: int, sca
 
 
 def _in_folds(
-    fit: Fit, frame: ModelFrame, scorer: Scorer, asked: int | str, seed: int
+    fit: Fit, frame: ModelFrame, scorer: Scorer, asked: int | str, seed: int, whole: bool
 ) -> tuple[str, Scores, list[Note]]:
     if isinstance(asked, str):
         frame = frame.with_labels([asked])
         folds = Folds(asked, len(frame.source.levels[asked].levels), seed)
+    elif whole:
+        folds = Folds(None, int(asked), seed, fit.options.cluster, -(-frame.source.size // int(asked)))
     else:
         folds = Folds(None, int(asked), seed)
     if folds.count > MAX_FOLDS:
@@ -100,4 +105,5 @@ def _in_folds(
     def work(rows: Rows) -> Any:
         return merge_all(held_out(solutions[at], part) for at, part in rows.split(folds(rows)) if at in solutions)
 
-    return f"{len(solutions)}-fold validation{provided(folds.column, f' by {asked}')}", frame.reduce(work), notes
+    by = folds.column or folds.cluster or provided(whole, "stretches of rows")
+    return f"{len(solutions)}-fold validation{provided(by, f' by {by}')}", frame.reduce(work), notes

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, RowsUnavailableError
 from leastwise.models.estimates import Estimates
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import sparse
+from leastwise.numerics.sums import row_dots, sparse
 
 Columns: TypeAlias = dict[str, Any]  # A table, as arrays or lists by name.
 ESTIMATE_COLUMNS = ("estimate", "se", "statistic", "p", "ci_lower", "ci_upper")
 MAX_MATRIX = 5_000  # Rows of a full covariance matrix.
-_MAX_JOINT = 1_000  # Hypotheses in one Wald test.
+MAX_JOINT = 1_000  # Hypotheses in one Wald test.
+
+
+class Unread:
+    """Stands for `Covariance.between` once the rows are gone."""
+
+    def __call__(self, combinations: Any) -> Array:
+        raise RowsUnavailableError(
+            f"With more than {MAX_JOINT:,} levels, Newey-West errors across levels need the fitted rows, which a saved "
+            "or pickled model does not give. Fit it to the data again."
+        )
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,8 @@ class Covariance:
     cross: Array | None = None  # Levels by directions.
     blind: Array | None = None  # Orthonormal combinations of directions whose error clusters cannot show.
     blind_levels: bool = False
+    # If `levels` is only a diagonal: the covariance of some combinations of the levels.
+    between: Callable[[Any], Array] | None = None
 
     @staticmethod
     def classical(variance: float, df: float, level_variance: Array | None) -> Covariance:
@@ -52,14 +65,35 @@ class Covariance:
     def variance(self, estimates: Estimates) -> Array:
         loading, levels = estimates.loading, estimates.levels
         if isinstance(self.directions, float):
-            total: Array = np.vecdot(loading, loading) * self.directions
+            total: Array = row_dots(loading, loading) * self.directions
         else:
-            total = np.vecdot(loading @ self.directions, loading)
+            total = row_dots(loading @ self.directions, loading)
         if self.levels is not None:
-            total += ((levels @ self.levels[0]) * (levels @ self.levels[1])).sum(axis=1)
+            products = (levels @ self.levels[0]) * (levels @ self.levels[1])
+            among = products.sum(axis=1)
+            if self.between and len(several := np.flatnonzero((products != 0).sum(axis=1) > 1)):
+                among[several] = self._across(levels[several]).diagonal()
+            total += among
         if self.cross is not None:
-            total += 2 * np.vecdot(levels @ self.cross, loading)
+            total += 2 * row_dots(levels @ self.cross, loading)
         return np.where(self.sees(estimates), np.maximum(total, 0), np.nan)
+
+    def _across(self, combinations: Any) -> Array:
+        assert self.between is not None
+        if combinations.shape[0] > MAX_JOINT:
+            raise LeastwiseError(
+                f"With more than {MAX_JOINT:,} levels, Newey-West errors across levels are given for {MAX_JOINT:,} "
+                f"quantities at a time, and this is {combinations.shape[0]:,}. Ask for fewer."
+            )
+        return self.between(combinations)
+
+    @property
+    def _level_units(self) -> Array | None:
+        """Each level's error over a direction's. The two differ by the weights' unit, which must not matter."""
+        if self.levels is None:
+            return None
+        typical = self.directions if isinstance(self.directions, float) else self.directions.diagonal().mean()
+        return np.asarray(np.sqrt(np.maximum((self.levels[0] * self.levels[1]).sum(axis=1), 0) / (typical or 1)))
 
     def se(self, estimates: Estimates) -> Array:
         return np.asarray(np.sqrt(self.variance(estimates)))
@@ -73,7 +107,12 @@ class Covariance:
         loading, levels = estimates.loading, estimates.levels
         total = np.dot(loading, self.directions) @ loading.T
         if self.levels is not None:
-            total += ((levels @ self.levels[0]) @ (levels @ self.levels[1]).T).toarray()
+            left, right = (levels @ factor for factor in self.levels)
+            if self.between and len(np.unique(left.indices)) > 1:
+                used = np.flatnonzero(np.diff(left.indptr))
+                total[np.ix_(used, used)] += self._across(levels[used])
+            else:
+                total += (left @ right.T).toarray()
         if self.cross is not None:
             total += 2 * (levels @ self.cross) @ loading.T
         seen = self.sees(estimates)
@@ -102,9 +141,9 @@ class Covariance:
         """The chi-square statistic for all the estimates being zero. NaN if their covariance is singular."""
         if not len(estimates):
             return 0.0
-        if len(estimates) > _MAX_JOINT or not self.sees(estimates).all():
+        if len(estimates) > MAX_JOINT or not self.sees(estimates).all():
             return math.nan
-        if (independent := orthonormal(estimates)) is None:
+        if (independent := orthonormal(estimates, self._level_units)) is None:
             return math.nan
         matrix = self.matrix(independent)
         if not np.isfinite(matrix).all():
@@ -113,11 +152,11 @@ class Covariance:
         return float(np.sum(np.square(independent.value @ axes) / sizes)) if sizes[0] > 1e-13 * sizes[-1] else math.nan
 
 
-def orthonormal(estimates: Estimates) -> Estimates | None:
+def orthonormal(estimates: Estimates, level_units: Array | None = None) -> Estimates | None:
     """The same hypotheses, recombined to have orthonormal loadings. None if they are dependent."""
     rows = estimates.loading
-    if estimates.levels is not None and estimates.levels.nnz:
-        rows = np.hstack([rows, estimates.levels[:, np.unique(estimates.levels.indices)].toarray()])
+    if level_units is not None and len(used := np.unique(estimates.levels.indices)):
+        rows = np.hstack([rows, estimates.levels[:, used].toarray() * level_units[used]])
     norms = np.linalg.norm(rows, axis=1)
     if len(rows) > rows.shape[1] or not norms.all():
         return None

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leastwise.design.coding import level_key
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Formula
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Source
+from leastwise.sources.spelling import level_key
 from leastwise.wording import listed, quoted, suggestion
 
 _USUAL_PAIRS = ((0.0, 1.0), ("no", "yes"))

@@ -21,6 +21,7 @@ from leastwise.models.ols import fit_ols
 from leastwise.models.sandwich import COVARIANCES
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Need, Source, Table
+from leastwise.sources.gaps import refuse_gap_codes
 from leastwise.sources.parallel import one_blas_thread
 
 _SMALL_SOLVE = 300  # Columns, not counting the largest factor's.
@@ -39,7 +40,9 @@ def fit_table(model: str, texts: Sequence[str], table: Table, options: Options, 
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         mask = replace(mask, excluded=source.positions_of(rows))
-    return [fit_source(model, formula, source, mask, options) for formula in formulas]
+    fitted = [fit_source(model, formula, source, mask, options) for formula in formulas]
+    refuse_gap_codes(source, {name: ends for fit, _ in fitted for name, ends in fit.ranges.items()})
+    return fitted
 
 
 def needs_of(model: str, formula: Formula, mask: Mask) -> list[Need]:
@@ -73,14 +76,14 @@ def _fit(model: str, formula: Formula, source: Source, mask: Mask, options: Opti
     if model == "logit":
         outcome, event = binary_outcome(formula, source, options.event)
         learned = learn(source, formula, mask, outcome, centre_outcome=False)
-        return fit_logit(learned, replace(options, event=event)), learned.guarded
+        return fit_logit(learned, replace(options, event=event)), learned.frame
     learned = learn(source, formula, mask, eliminate=model != "bayes")
     fit = fit_ols(learned, options)
     if model == "bayes":
         names = fit.design.names
         priors = {names[coefficient_position(name, names)]: prior for name, prior in options.priors.items()}
         fit = fit_bayes(fit, learned.frame, replace(options, priors=priors))
-    return fit, learned.guarded
+    return fit, learned.frame
 
 
 def _require_valid(options: Options) -> None:

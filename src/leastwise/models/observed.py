@@ -1,5 +1,8 @@
 """What a solution says about each fitted row."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import Array
 
 FULL_LEVERAGE = 1 - 1e-8  # A row above this is fitted exactly whatever its outcome.
+_ROWS_NAMED = 6
 
 
 class Observed(NamedTuple):
@@ -56,3 +60,29 @@ def observe(rows: Rows, solution: Solution, family: Family, leverages: bool = Fa
     if leverages and weight is not None:
         leverage *= weight
     return Observed(table[0], mean, residual, rows.weighted(residual), weight, table[1:], leverage)
+
+
+@dataclass(frozen=True)
+class LoneRows:
+    """How many rows have leverage 1, and the positions of the first few."""
+
+    count: int
+    positions: Array
+
+    def __add__(self, later: LoneRows) -> LoneRows:
+        return LoneRows(self.count + later.count, np.append(self.positions, later.positions)[:_ROWS_NAMED])
+
+
+def scores_with_stand_ins(
+    rows: Rows, seen: Observed, solution: Solution, family: Family, dispersion: float
+) -> tuple[Array, LoneRows]:
+    """A row of leverage 1 is fitted exactly, which hides its error. The pooled spread stands in for it."""
+    if len(seen.leverage):
+        lone = np.flatnonzero(seen.leverage > FULL_LEVERAGE)
+    elif len(lone := np.flatnonzero(np.square(seen.pearson) < 1e-14 * dispersion)):
+        lone = lone[observe(rows.take(lone), solution, family, leverages=True).leverage > FULL_LEVERAGE]
+    if not len(lone):
+        return seen.score, LoneRows(0, lone)
+    scores = seen.score.copy()
+    scores[lone] = np.sqrt(dispersion) * seen.roots[lone]
+    return scores, LoneRows(len(lone), rows.take(lone[:_ROWS_NAMED]).positions)

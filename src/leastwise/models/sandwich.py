@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note
+from leastwise.errors import Note
 from leastwise.models.clusters import clustered
 from leastwise.models.covariance import Covariance, diagonal_pair
 from leastwise.models.fit import Fit
-from leastwise.models.observed import FULL_LEVERAGE, observe
+from leastwise.models.newey_west import lags_of, newey_west
+from leastwise.models.observed import FULL_LEVERAGE, LoneRows, observe, scores_with_stand_ins
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.runs import Run, bartlett
-from leastwise.numerics.sums import Tally, indicators, sparse
-from leastwise.wording import counted, listed
+from leastwise.numerics.sums import Tally
+from leastwise.wording import listed, provided
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
-_ROWS_NAMED = 6
 
 
 def with_covariance(fit: Fit, frame: ModelFrame, information: Array) -> Fit:
@@ -33,27 +32,39 @@ def with_covariance(fit: Fit, frame: ModelFrame, information: Array) -> Fit:
     if options.cluster:
         covariance, notes = clustered(fit, frame, options.cluster, information)
     else:
-        covariance, notes = _newey_west(fit, frame) if options.cov == "HAC" else _heteroskedastic(fit, frame)
+        covariance, lone = newey_west(fit, frame) if options.cov == "HAC" else _heteroskedastic(fit, frame)
+        notes = [_note_on(lone, frame)] if lone.count else []
     return replace(fit, covariance=covariance, notes=(*fit.notes, *notes))
 
 
-def _heteroskedastic(fit: Fit, frame: ModelFrame) -> tuple[Covariance, list[Note]]:
+def _note_on(lone: LoneRows, frame: ModelFrame) -> Note:
+    """Notes are saved and reported, so they never use the rows' own labels."""
+    rows = listed(lone.positions.tolist(), total=lone.count) + provided(
+        frame.source.has_own_labels, " (counting from 0)"
+    )
+    return Note(
+        f"{'Row' if lone.count == 1 else 'Rows'} {rows}: leverage 1, as for the only row of a level, so the error's "
+        "size is unseen. The pooled residual variance stands in for it. Only coefficients that rest on such a row are "
+        "affected.",
+        serious=True,
+    )
+
+
+def _heteroskedastic(fit: Fit, frame: ModelFrame) -> tuple[Covariance, LoneRows]:
     solution, family, dispersion, name = fit.solution, fit.family, fit.dispersion, fit.options.cov
     power = {"HC2": 1, "HC3": 2}.get(name, 0)
 
-    def work(rows: Rows) -> tuple[Moments, int, _First]:
+    def work(rows: Rows) -> tuple[Moments, LoneRows]:
         seen = observe(rows, solution, family, leverages=power > 0)
-        squares = np.square(seen.score)
+        scores, lone = scores_with_stand_ins(rows, seen, solution, family, dispersion)
+        squares = np.square(scores)
         if power:
-            full = np.flatnonzero(seen.leverage > FULL_LEVERAGE)
-            seen.leverage[full] = 0
-            squares[full] = dispersion if seen.weight is None else dispersion * seen.weight[full]
-            squares /= (1 - seen.leverage) ** power
-        elif len(full := np.flatnonzero(np.square(seen.residual) < 1e-14 * dispersion)):
-            full = full[observe(rows.take(full), solution, family, leverages=True).leverage > FULL_LEVERAGE]
-        return Moments.of(rows, squares), len(full), _First(rows.take(full[:_ROWS_NAMED]).positions)
+            squares /= (
+                1 - (seen.leverage * (seen.leverage <= FULL_LEVERAGE) if lone.count else seen.leverage)
+            ) ** power
+        return Moments.of(rows, squares), lone
 
-    moments, count, first = frame.reduce(work, fit.gram.precise, solution.rank * bool(power))
+    moments, lone = frame.reduce(work, fit.gram.precise, solution.rank * bool(power))
     gram, root = moments.gram(fit.design), solution.raw[:, solution.directions]
     scale = fit.nobs / fit.df_resid if name == "HC1" else 1.0
     meat, levels, cross = root.T @ gram.raw @ root, None, None
@@ -64,59 +75,7 @@ def _heteroskedastic(fit: Fit, frame: ModelFrame) -> tuple[Covariance, list[Note
         meat = meat + sums.T @ shift + shift.T @ cross
         levels = diagonal_pair(scale * rounded(totals)[:, 0] * solution.level_variance**2)
         cross = scale * rounded(cross) * solution.level_variance[:, None]
-    covariance = Covariance(name, fit.covariance.df, scale * rounded(meat), levels, cross)
-    if not count:
-        return covariance, []
-    rows = listed(frame.source.row_names(first.positions), total=count)
-    treatment = "The pooled residual variance stands in for it" if power else f"{name} takes it as zero; HC3 does not"
-    text = (
-        f"{'Row' if count == 1 else 'Rows'} {rows}: leverage 1, as for the only row of a level, so the error's size "
-        f"is unseen. {treatment}. Only coefficients that rest on such a row are affected."
-    )
-    return covariance, [Note(text, serious=True)]
-
-
-@dataclass(frozen=True)
-class _First:
-    positions: Array
-
-    def __add__(self, later: _First) -> _First:
-        return _First(np.append(self.positions, later.positions)[:_ROWS_NAMED])
-
-
-def lags_of(fit: Fit) -> int:
-    lags = int(4 * (fit.nobs / 100) ** (2 / 9)) if fit.options.lags is None else fit.options.lags
-    if lags >= fit.nobs:
-        raise LeastwiseError(f"lags={lags} reaches past the {fit.nobs:,} rows. Use fewer lags.")
-    return lags
-
-
-def _newey_west(fit: Fit, frame: ModelFrame) -> tuple[Covariance, list[Note]]:
-    solution, family, lags = fit.solution, fit.family, lags_of(fit)
-    size = 0 if solution.by_level is None else len(solution.by_level)
-
-    def kernel(run: Array) -> tuple[Any, ...]:
-        """A column of `run` is a row's scores along the directions, then its own score and its level."""
-        length, smooth = run.shape[1], bartlett(run[:-2], lags)
-        if not size:
-            return (run[:-2] @ smooth.T,)
-        members, offsets = indicators(run[-1].astype(np.intp), size, run[-2]), np.arange(-lags, lags + 1)
-        offsets = offsets[np.abs(offsets) < max(length, 1)]
-        band = sparse().diags_array(1 - np.abs(offsets) / (lags + 1), offsets=offsets, shape=(length, length))
-        return run[:-2] @ smooth.T, members.T @ smooth.T, members.T @ (band @ members)
-
-    def work(rows: Rows) -> Run:
-        seen = observe(rows, solution, family, leverages=True)
-        levels = rows.levels if size else seen.score
-        return Run.of(np.vstack([seen.loading * seen.score, seen.score, levels]), lags, kernel)
-
-    scale = fit.nobs / fit.df_resid
-    meat, *rest = (scale * part for part in frame.reduce(work, extra_width=5 * solution.rank).sums)
-    levels = cross = None
-    if solution.level_variance is not None:
-        variance = sparse().diags_array(solution.level_variance, format="csr")
-        levels, cross = ((variance @ rest[1]).tocsr(), variance), variance @ rest[0]
-    return Covariance(f"Newey-West ({counted(lags, 'lag')})", fit.covariance.df, (meat + meat.T) / 2, levels, cross), []
+    return Covariance(name, fit.covariance.df, scale * rounded(meat), levels, cross), lone
 
 
 def variance_of_totals(fit: Fit, frame: ModelFrame, scores: Callable[[Rows], Array]) -> Array:

@@ -29,6 +29,10 @@ def indicators(codes: Array, size: int, values: Array | None = None) -> Any:
     return sparse().csr_array((entries, codes, np.arange(len(codes) + 1, dtype=np.intp)), shape=(len(codes), size))
 
 
+def row_dots(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", left, right))
+
+
 def cross_product(rows: Real, weights: Array | None = None) -> Real:
     """`rows @ diag(weights) @ rows.T`, in the precision of `rows`."""
     if isinstance(rows, DD):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError
+from leastwise.sources.files import local_path
 from leastwise.wording import listed, quoted
 
 # A spreadsheet runs a cell that starts so, unless it is just a number.
@@ -37,7 +38,7 @@ def refuse_overwriting(path: str | os.PathLike[str], inputs: Iterable[Path]) -> 
 def replacing(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Gives a temporary path to write, which takes the place of `path` only on success."""
     refuse_overwriting(path, inputs)
-    target = Path(path).expanduser().resolve()
+    target = local_path(path).resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
         if target.exists() and not target.is_file():

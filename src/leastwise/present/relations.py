@@ -23,6 +23,7 @@ from leastwise.wording import counted, listed, provided
 _MOST_LEVELS, _MOST_AMOUNTS = 6, 9  # In one sentence.
 _STEEP = 0.7  # Log odds. Over a larger step, the change in probability is no longer the slope times the step.
 _PLURALS = ("years", "months", "weeks", "days", "hours", "minutes", "seconds", "points")
+_SHORT_TIMES = {"hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
 _CAVEATS = {
     "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
     "influence": " This depends on very few rows: see the influence check.",
@@ -150,6 +151,8 @@ def _step(subject: Subject, name: str, slope: float) -> tuple[float, str]:
     if subject.is_switch(name):
         return 1.0, f"having {label} = {short(high)}, compared with {short(low)},"
     unit = "day" if subject.fit.design.is_date(name) else subject.naming.unit(name) or "unit"
+    if unit == "days" and _SHORT_TIMES["second"] < high - low < 1:  # An elapsed time.
+        return next((step, f"each extra {word} of {label}") for word, step in _SHORT_TIMES.items() if step < high - low)
     widest = 300 if subject.log_rate or binary or slope < 0.01 else 1e6
     if 1 <= high - low <= widest or high == low:
         return 1.0, f"each extra {unit.removesuffix('s') if unit in _PLURALS else unit} of {label}"
@@ -176,12 +179,12 @@ def _differences(subject: Subject, at: int, partners: list[str]) -> str:
         cases[0].held, f"the model lets the relation with {label} differ with {_labels(subject, partners)}: "
     )
     opening += provided(over, f"averaged over {_labels(subject, over)}, {provided(factor.column, 'and ')}")
-    means = [average(fit, frame, GAUSSIAN, factors=[at], at=case.held).means[at] for case in cases]
+    means = [average(fit, frame, GAUSSIAN, factors=[at], at=case.held).means(at) for case in cases]
     if len(factor.levels) > _MOST_LEVELS:
         return opening + _extreme_levels(subject, label, factor.levels, means[0])
     chances = None
     if fit.binary and cases == [_ANYWHERE]:
-        chances = average(fit, frame, fit.family, factors=[at]).means[at].value
+        chances = average(fit, frame, fit.family, factors=[at]).means(at).value
 
     def amounts(level: int) -> str:
         gaps = [found[[level]] - found[[factor.baseline]] for found in means]

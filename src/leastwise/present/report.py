@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
+from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError
 from leastwise.inference.scales import natural_scale, untransformed
 from leastwise.inference.validation import cross_validate
+from leastwise.models.fit import Fit
 from leastwise.models.priors import DEFAULT_WIDTH
 from leastwise.present import summary
 from leastwise.present.explanation import explain
 from leastwise.present.plots import plot, residuals
+from leastwise.present.plots.canvas import report_style
 from leastwise.present.plots.estimates import split_picture
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure, share_text, with_unit
@@ -28,6 +32,10 @@ def report(subject: Subject, command: str) -> str:
         kinds.append("effects")
     if fit.model == "bayes":
         kinds.append("posterior")
+    with report_style():
+        pictures = {kind: Markup(plot(kind, subject).svg()) for kind in kinds}
+        adjustment = explanation.split and Markup(split_picture(subject, explanation.split).svg())
+        panels = [Markup(residuals.drawn(subject, [panel]).svg()) for panel in residuals.panels_for(subject)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leastwise.present", "."),
         autoescape=True,
@@ -44,12 +52,12 @@ def report(subject: Subject, command: str) -> str:
         notes=[note.text for note in fit.notes if not note.serious],
         coefficients=_coefficients(subject),
         measures=list(summary.fit_lines(fit, subject.naming)),
-        pictures={kind: Markup(plot(kind, subject).svg()) for kind in kinds},
-        adjustment=explanation.split and Markup(split_picture(subject, explanation.split).svg()),
-        panels=[Markup(residuals.drawn(subject, [panel]).svg()) for panel in residuals.panels_for(subject)],
+        pictures=pictures,
+        adjustment=adjustment,
+        panels=panels,
         validation=list(_validation(subject)),
         methods=" ".join(_methods(subject)),
-        command=command,
+        command=Markup.escape(command),  # Its line breaks are part of it.
     )
 
 
@@ -63,11 +71,20 @@ def _printable(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
+def _validated(fit: Fit, frame: ModelFrame) -> Any:
+    """Rows that depend on each other are held out together, or they would give each other away."""
+    folds, scale = min(10, fit.nobs), natural_scale(fit)
+    if fit.options.cluster or fit.options.cov == "HAC":
+        with suppress(LeastwiseError):  # As when each cluster has a coefficient of its own.
+            return cross_validate(fit, frame, folds, 0, scale, whole=True)
+    singly = fit.nobs > _REFIT_ROWS if fit.binary else fit.nobs < 50
+    return cross_validate(fit, frame, "loo" if singly else folds, 0, scale)
+
+
 def _validation(subject: Subject) -> Iterator[str]:
     fit = subject.fit.data_alone
-    singly = fit.nobs > _REFIT_ROWS if fit.binary else fit.nobs < 50
     try:
-        found = cross_validate(fit, subject.frame(), "loo" if singly else min(10, fit.nobs), 0, natural_scale(fit))
+        found = _validated(fit, subject.frame())
     except LeastwiseError as error:
         yield f"The model could not be validated. {error}"
         return
@@ -88,8 +105,8 @@ def _validation(subject: Subject) -> Iterator[str]:
             skill = f"accounted for {share_text(found.rsquared)} of their variation"
         yield f"{start} It missed by {mae} on average (root mean square {rmse}), and {skill}."
     yield from map(str, found.notes)
-    if fit.options.cluster or fit.options.cov == "HAC":
-        yield "Rows were held out singly, so with dependent rows this may flatter the model."
+    if fit.options.cluster and fit.options.cluster not in found.method:
+        yield f"That is for further rows of the same {fit.options.cluster}, since the model cannot predict a new one."
 
 
 def _methods(subject: Subject) -> Iterator[str]:

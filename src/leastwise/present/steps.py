@@ -1,7 +1,6 @@
 """A one-predictor least-squares fit worked by hand, with the user's own numbers."""
 
 import math
-from itertools import chain, islice
 
 import numpy as np
 
@@ -71,5 +70,5 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
 
 
 def _first_rows(frame: ModelFrame, features: list[int]) -> Array:
-    blocks = frame.source.each(lambda block: frame.encoder(block).features[features, :_MOST_ROWS].T, frame.width())
-    return np.array(list(islice(chain.from_iterable(blocks), _MOST_ROWS)))
+    """From a whole pass, since only that shows whether the rows are still the fit's."""
+    return np.vstack(frame.reduce(lambda rows: [rows.floats[features, :_MOST_ROWS].T]))[:_MOST_ROWS]

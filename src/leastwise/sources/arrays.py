@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import json
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Array, Need
 from leastwise.sources.spelling import TYPED
 from leastwise.wording import quoted
+
+_PERIOD = "pandas.period"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,18 @@ class Coded:
 
 
 Raw: TypeAlias = Any  # An `Array` or `Coded`; for the role "cells", an Arrow array.
+
+
+class Batch(NamedTuple):
+    """Consecutive rows as a reader gives them."""
+
+    size: int
+    arrays: dict[Need, Raw]
+    skipped: int = 0  # Lines among them that were comments or rules.
+
+
+class Instants(np.ndarray):
+    """Times that had a zone, in UTC."""
 
 
 def to_numpy(array: Any, empty: float = np.nan) -> Array:
@@ -70,13 +85,15 @@ def standardise(array: Any, need: Need, declared: bool = False) -> Raw:
     if isinstance(array, np.ndarray):
         if need.role == "labels" and array.dtype.kind in "iub" and len(array) > 1000 and (coded := _small_codes(array)):
             return coded
-        if array.dtype.kind in "fiuM" and need.role in ("auto", "number") and array.dtype.isnative:
+        if array.dtype.kind in "fiuMm" and need.role in ("auto", "number") and array.dtype.isnative:
             return array
         array = _from_numpy(array, need)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if need.role == "cells":
         return array
+    if getattr(array.type, "extension_name", "") == _PERIOD:
+        return standardise(_period_starts(array.storage, array.type.__arrow_ext_serialize__()), need)
     if pa.types.is_dictionary(array.type):
         values = as_text(array.dictionary, need)
         codes = to_numpy(array.indices.cast(pa.int32()), -1)
@@ -89,7 +106,22 @@ def standardise(array: Any, need: Need, declared: bool = False) -> Raw:
     try:
         return standardise(array.dictionary_encode(), need, pa.types.is_boolean(array.type))
     except pa.ArrowNotImplementedError:
-        raise _unusable(need, array.type) from None
+        raise unusable(need, array.type) from None
+
+
+def column_of(table: Any, at: int | str) -> Any:
+    """A column of an Arrow table. Where pandas has not told Arrow of its periods, only the field shows one."""
+    notes = table.schema.field(at).metadata or {}
+    if notes.get(b"ARROW:extension:name") == _PERIOD.encode():
+        return _period_starts(table.column(at), notes[b"ARROW:extension:metadata"])
+    return table.column(at)
+
+
+def _period_starts(ordinals: Any, description: bytes) -> Any:
+    import pandas
+
+    counts = np.asarray(ordinals.fill_null(pandas.NaT.value))
+    return pa.array(pandas.PeriodIndex.from_ordinals(counts, freq=json.loads(description)["freq"]).to_timestamp())
 
 
 def _small_codes(numbers: Array) -> Coded | None:
@@ -108,24 +140,44 @@ def as_text(values: Any, need: Need) -> Any:
     """Distinct values as trimmed Arrow strings, spelled as Python would print them."""
     kind = values.type
     if pa.types.is_nested(kind):
-        raise _unusable(need, kind)
+        raise unusable(need, kind)
     if pa.types.is_floating(kind):
-        return pa.array([None if value != value else str(value + 0) for value in to_numpy(values)], pa.string())
-    if pa.types.is_boolean(kind) or pa.types.is_temporal(kind):
-        return pa.array([_spelled(value, need) for value in values.to_pylist()], pa.string())
+        return pa.array([None if value != value else TYPED + str(value + 0) for value in to_numpy(values)], pa.string())
+    if pa.types.is_boolean(kind) or pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        return pa.array([_spelled(value, need) for value in _objects(values, need)], pa.string())
     try:
         text = values if kind == pa.string() else values.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise _unusable(need, kind) from None
+        raise unusable(need, kind) from None
     return text if pa.types.is_integer(kind) else pc.utf8_trim_whitespace(text)
+
+
+def _objects(values: Any, need: Need) -> list[Any]:
+    is_date = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
+    if is_date and is_endless(values.to_numpy(zero_copy_only=False)).any():
+        raise LeastwiseError(f"Column {quoted(need.name)} holds an infinite date. Correct it, or make it missing.")
+    try:
+        return list(values.to_pylist())
+    except (OverflowError, ValueError):  # Beyond Python's years, or its microseconds.
+        return list(values.cast(pa.string()).to_pylist())
+
+
+def is_endless(dates: Array) -> Array:
+    """Databases store an infinite date as the largest number that its type holds."""
+    ticks = np.abs(dates.view(np.int64))
+    return np.asarray(ticks >= (2**31 - 1 if np.datetime_data(dates.dtype)[0] == "D" else 2**63 - 1))
 
 
 def from_objects(cells: Any, need: Need) -> Any:
     """An Arrow array of Python objects. Cells of several types become text, to be settled like a file's."""
     try:
         array = pa.array(cells, from_pandas=True)
-        # Arrow would cut a later time of day off to match a first, plain date.
-        if not pa.types.is_temporal(array.type) or len({type(cell) for cell in cells if cell is not None}) == 1:
+        # Arrow would make False into 0, cut a time of day off to match a plain date, and give a zone to any time.
+        if pa.types.is_temporal(array.type):
+            alike = len({(type(cell), getattr(cell, "tzinfo", None) is None) for cell in cells if cell is not None}) < 2
+        else:
+            alike = not pa.types.is_floating(array.type) or not {bool, np.bool_} & {*map(type, cells)}
+        if alike:
             return array
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
@@ -135,19 +187,22 @@ def from_objects(cells: Any, need: Need) -> Any:
 def _spelled(cell: Any, need: Need) -> str | None:
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return None
-    if isinstance(cell, numbers.Real | decimal.Decimal):
+    if isinstance(cell, numbers.Real | decimal.Decimal) and not isinstance(cell, np.timedelta64):
         text = None if cell != cell else str(cell)
-        return TYPED + text if text and need.role in ("auto", "number") and not isinstance(cell, bool) else text
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return TYPED + text if text and need.role != "cells" and not isinstance(cell, bool) else text
+    if type(cell).__name__ == "Period":
+        cell = cell.to_timestamp()
+    at_midnight = isinstance(cell, datetime.datetime) and cell.time() == datetime.time()
+    if at_midnight and (cell.tzinfo is None or need.role == "labels"):
         return str(cell.date())
     if isinstance(cell, list | tuple | dict | set | np.ndarray | complex) and need.role != "cells":
-        raise _unusable(need, type(cell).__name__)
+        raise unusable(need, type(cell).__name__)
     return str(cell).encode(errors="replace").decode()
 
 
 def _from_numpy(array: Array, need: Need) -> Any:
     if array.dtype.kind in "cV":
-        raise _unusable(need, array.dtype)
+        raise unusable(need, array.dtype)
     if array.dtype == np.longdouble:
         array = array.astype(float)
     if array.dtype.kind in "OT":
@@ -165,14 +220,27 @@ def _typed(array: Any, need: Need) -> Array | None:
         return to_numpy(array.cast(pa.string()).cast(pa.float64()))  # The direct cast does not round correctly.
     if pa.types.is_null(kind) or (pa.types.is_boolean(kind) and need.role == "number"):
         return to_numpy(array.cast(pa.float64()))
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return np.asarray(array.to_numpy(zero_copy_only=False))
-    if pa.types.is_duration(kind):
-        return np.asarray(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"))
-    return None
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
+        values = np.asarray(array.to_numpy(zero_copy_only=False))
+        return values.view(Instants) if getattr(kind, "tz", None) else values
+    if pa.types.is_time(kind):  # The time since midnight.
+        return _typed(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")), need)
+    return _interval(array, need) if pa.types.is_interval(kind) else None
 
 
-def _unusable(need: Need, kind: object) -> LeastwiseError:
+def _interval(array: Any, need: Need) -> Array:
+    parts = np.frombuffer(array.buffers()[1] or b"", [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    parts, valid = parts[array.offset : array.offset + len(array)], to_numpy(array.is_valid())
+    if parts["months"][valid].any():
+        raise LeastwiseError(
+            f"Column {quoted(need.name)} holds intervals of months or years, which have no fixed length. "
+            "Convert it to a number, as with date_diff('day', start, end) in SQL."
+        )
+    spans = parts["days"].astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
+    return np.where(valid, spans, np.timedelta64("NaT"))
+
+
+def unusable(need: Need, kind: object) -> LeastwiseError:
     return LeastwiseError(
         f"Column {quoted(need.name)} holds values of type {kind}. Convert it to numbers, dates or text, one to a row."
     )

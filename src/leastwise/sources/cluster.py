@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.arrays import standardise
+from leastwise.sources.arrays import Batch, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.header import Header
 from leastwise.sources.memory import from_pandas
 from leastwise.sources.parallel import merge_all
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table
 from leastwise.wording import quoted
 
 try:

@@ -36,6 +36,7 @@ class Column:
     decimal: str | None = None
     dayfirst: bool | None = None
     missing: tuple[str, ...] | None = None
+    unit: str | None = None  # As the data states it, such as "kg", "%" or "UTC". Blank for none, and None if unknown.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ReadOptions:
     decimal: str | None = None
     dayfirst: bool | None = None
     header: int | Sequence[str] | None = None
+    start: int | None = None
     totals: bool | None = None
     missing: tuple[str, ...] | None = None
     scheduler: str | None = None
@@ -56,8 +58,16 @@ class ReadOptions:
 
     def missing_for(self, name: str) -> tuple[str, ...] | None:
         """The words that stand for a gap in a column, or None for the usual ones."""
+        own = self._missing_in(name)
+        return self.missing if own is None else own
+
+    def speaks_for(self, name: str) -> bool:
+        """Whether the user has named all of this column's gaps, or said that there are none anywhere."""
+        return self._missing_in(name) is not None or (self.missing is not None and not any(self.missing))
+
+    def _missing_in(self, name: str) -> tuple[str, ...] | None:
         alike = (words for key, words in self.missing_in.items() if loosely(key) == loosely(name))
-        return self.missing_in.get(name, next(alike, self.missing))
+        return self.missing_in.get(name, next(alike, None))
 
 
 @dataclass

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import Coded, Raw, to_numpy
+from leastwise.errors import DataChangedError
+from leastwise.sources.arrays import Coded, Raw, to_arrow, to_numpy
 from leastwise.sources.columns import Array, Column
-from leastwise.sources.dates import days_since_1970, read_dates
-from leastwise.sources.numerals import is_missing, matches, plain_float, read_numbers
+from leastwise.sources.dates import in_days, read_dates, read_elapsed
+from leastwise.sources.numerals import in_ascii, is_missing, matches, read_numbers
+from leastwise.sources.spelling import plain_float
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,11 @@ class Decoder:
         if self.codes is not None:
             return self._levels(raw, self.codes)
         values = raw.spread(self._parsed(raw.values), np.nan) if isinstance(raw, Coded) else raw
-        if values.dtype.kind == "M":
-            return days_since_1970(values)
+        if values.dtype.kind in "Mm":
+            values = in_days(values)
+        if self.column.kind == "date" and self.column.missing:
+            gaps = read_dates(to_arrow(self.column.missing), bool(self.column.dayfirst))
+            return np.where(np.isin(np.floor(values), gaps), np.nan, values)
         if stand_ins := [value for word in self.column.missing or () if (value := plain_float(word)) is not None]:
             return np.where(np.isin(values, np.array(stand_ins, np.result_type(values, 0.0))), np.nan, values)
         return values
@@ -31,13 +36,21 @@ class Decoder:
     def _levels(self, raw: Raw, codes: Array) -> Array:
         if not isinstance(raw, Coded):  # A piece of nothing but gaps.
             return np.full(len(raw), -1, codes.dtype)
-        same = raw.values.equals(self.texts)
-        return raw.spread(codes if same else codes[to_numpy(pc.index_in(raw.values, self.texts))], -1)
+        if raw.values.equals(self.texts):
+            return raw.spread(codes, -1)
+        if self.texts is None or (places := pc.index_in(raw.values, self.texts)).null_count:
+            if (raw.codes < 0).all():
+                return np.full(len(raw.codes), -1, codes.dtype)
+            raise DataChangedError
+        return raw.spread(codes[to_numpy(places)], -1)
 
     def _parsed(self, texts: Any) -> Array:
+        gaps, texts = is_missing(texts, self.column.missing), in_ascii(texts)
         if self.column.kind == "date":
             values = read_dates(texts, bool(self.column.dayfirst))
         else:
             values = read_numbers(texts, self.column.decimal or ".")
+            if self.column.unit == "days":
+                values = np.where(np.isnan(values), read_elapsed(texts), values)
             values[matches(texts, "(?i)^true$")], values[matches(texts, "(?i)^false$")] = 1, 0
-        return np.where(is_missing(texts, self.column.missing), np.nan, values)
+        return np.where(gaps, np.nan, values)

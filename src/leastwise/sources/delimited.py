@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,58 +12,75 @@ from itertools import islice
 import chardet
 
 from leastwise.errors import LeastwiseError, Note
+from leastwise.sources.arrays import Batch
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.files import File
-from leastwise.sources.head import Head, decimal_mark, read_head
+from leastwise.sources.head import Head, decimal_mark, read_head, shown_mark
 from leastwise.sources.header import Header
 from leastwise.sources.parsing import ChunkParser
 from leastwise.sources.records import Chunk, Text, count_lines
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table, survey_of
 from leastwise.sources.totals import LastRow, finish_scan
+from leastwise.wording import counted
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-
-_ENCODING_BYTES, _TAIL_BYTES = 1 << 20, 4096
+# Unicode, and what Excel saves in the West, China, Taiwan, Japan and Korea.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030", "cp950", "cp932", "cp949")
+_BEYOND_ASCII = re.compile(rb"(?s)(?:[\x80-\xff]|\0[^\0]\0)(?:.?[\0\x80-\xff])*+[@-~]*")
+_ENCODING_BYTES, _ENCODING_WORDS, _TAIL_BYTES = 1 << 20, 5000, 4096
 
 
 class DelimitedTable(Table):
     may_have_totals = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self.file, self.options, self.notes = file, options, []
-        encoding = options.encoding
-        if encoding is None:
-            with file.open() as stream:
-                sample = stream.read(_ENCODING_BYTES)
-            # Plain ASCII is no evidence of an encoding, and chardet would spend 50 ms on guessing its language.
-            sample = b"" if sample.isascii() and b"\0" not in sample else sample
-            encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_ENCODING_BYTES)["encoding"]
-            if encoding is None:
-                raise LeastwiseError(f"{file.name} is not text or any known table format. Save it as CSV or Parquet.")
-        self.text = Text(file, codecs.lookup(encoding).name.replace("ascii", "utf-8"))
-        if not self.text.encoding.startswith("utf-8") and not options.encoding:
-            self.notes.append(Note(f"The text of {file.name} was read as {self.text.encoding}."))
+        self.file, self.options = file, options
+        with file.open() as stream:
+            sample = stream.read(_ENCODING_BYTES)
+        # Figures and repeats say nothing of an encoding, and would drown the few words that do.
+        words = islice(_BEYOND_ASCII.finditer(sample), _ENCODING_WORDS)
+        self.words = b" ".join(dict.fromkeys(sample[max(word.start() - 1, 0) : word.end()] for word in words))
+
+    def _head(self, known: Sequence[str]) -> Head:
+        self.text = Text(self.file, codecs.lookup(self.options.encoding or self._encoding(known)).name)
+        head = read_head(self.text, known, self.options)
+        head.layout.header.advice = self.text.advice
+        if self.text.advice and not self.options.encoding:
+            head.layout.notes.append(Note(f"The text of {self.file.name} was read as {self.text.encoding}."))
+        return head
+
+    def _encoding(self, known: Sequence[str]) -> str:
+        """chardet chooses, among the encodings in which the formula's own words are there to be found."""
+        words = re.findall(r"[^\0-\x7f]+", " ".join(known))
+        fitting = [name for name in _ENCODINGS if all(word.encode(name, "replace") in self.words for word in words)]
+        choices = [*_ENCODINGS[:5], *fitting] if fitting else _ENCODINGS
+        if (encoding := chardet.detect(self.words, include_encodings=choices)["encoding"]) is None:
+            raise LeastwiseError(f"{self.file.name} is not text or any known table format. Save it as CSV or Parquet.")
+        return str(encoding)
 
     def header_for(self, known: Sequence[str]) -> Header:
-        return read_head(self.text, known, self.options).layout.header
+        return self._head(known).layout.header
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
-        head = read_head(self.text, list(dict.fromkeys(need.name for need in needs)), self.options)
+        head = self._head(list(dict.fromkeys(need.name for need in needs)))
         delimiter, settled = head.dialect.delimiter, self.options.decimal or decimal_mark(head, needs, mark)
+        shown = self.options.decimal or shown_mark(head) or settled or "."
         assumed = settled or (None if delimiter == ";" else ".")
 
         def scan_body(needs: Sequence[Need], assumed: str | None = assumed) -> tuple[Scan, LastRow | None]:
             parser = ChunkParser.of(needs, head.dialect, head.layout, assumed, self.options)
             with self.text.placing_errors():
                 scan, last = self._scan_body(parser, head, store)
-            return replace(scan, mark=settled, doubts_points=delimiter == ";", untyped=True), last
+            return replace(scan, mark=settled, doubts_points=delimiter == ";", dialect=(delimiter, shown)), last
 
         scan, last = scan_body(needs)
-        if assumed and _contradicts(scan.survey + last.batch.survey(self.options) if last else scan.survey, assumed):
+        if assumed and _contradicts(
+            scan.survey + survey_of(last.batch, self.options) if last else scan.survey, assumed
+        ):
             scan, last = scan_body(needs, None)
-        scan.notes += self.notes
+        if skipped := scan.survey.skipped:
+            scan.notes.append(Note(f"Skipped {counted(skipped, 'line')} of comments or rules among the rows."))
         return finish_scan(scan, last, head.layout, self.options, lambda others: scan_body(others)[0])
 
     def _scan_body(self, parser: ChunkParser, head: Head, store: Store) -> tuple[Scan, LastRow | None]:

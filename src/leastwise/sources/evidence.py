@@ -14,19 +14,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.arrays import Coded, Raw, to_numpy
+from leastwise.sources.arrays import Coded, Instants, Raw, to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
-from leastwise.sources.dates import SHORT_YEAR, VAGUE_CENTURY, VAGUE_ORDER, ZONE_NAME, read_dates
-from leastwise.sources.numerals import CURRENCY, MEASURE, is_missing, is_number, matches
+from leastwise.sources.dates import (
+    DATE_LIKE,
+    ELAPSED,
+    SHORT_YEAR,
+    VAGUE_CENTURY,
+    VAGUE_ORDER,
+    ZONE,
+    ZONE_NAME,
+    read_dates,
+)
+from leastwise.sources.numerals import CURRENCY, MEASURE, NOTATION, in_ascii, is_missing, is_number, matches
 from leastwise.sources.spelling import TYPED
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
 _FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.
-# Letters alone that are no gap, or a start that no number, date or error has.
+# Letters alone that are no gap: the usual factor, for which no pattern need be compiled.
 _PLAIN_WORD = re.compile(
-    r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d]+$|(?!\w{0,2}[$/]|na|n[ou]|inf|err|usd|eur|gbp|chf|kr|zł|kč|"
-    r"jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|dec|mon|tue|wed|thu|fri|sat|sun)[^\W\d]"
-).match
+    r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d\uff01-\uffee](?:[^\W\d\uff01-\uffee]|[ -])*"
+)
+_ERROR = r"^#[A-Z/0]+[!?]$|^Err:\d+$"
+_UNREAD = {"zone name": ZONE_NAME, "measure": MEASURE, "date-like": DATE_LIKE, "notation": NOTATION}
+UNCOMPUTED = "#a formula with no stored value"  # Stands in for such a cell of a workbook.
 
 
 class Sighting(NamedTuple):
@@ -41,11 +52,13 @@ class Sighting(NamedTuple):
 class Evidence:
     """Sightings are named:
 
-    number, date, word: what a cell that is not missing can be read as. typed: it was not text at all.
+    number, date, elapsed, word: what a cell that is not missing can be read as. typed: it was not text at all.
+    zoned, local: a date with a time zone, and one without.
     point, comma: a number that needs that decimal mark. vague point, vague comma: such as 1.234 or 1,234.
     day first, month first, vague date: likewise for dates.
     short year, vague century, vague order: dates whose year has two digits.
-    error, measure, zone name: words that are a spreadsheet's error, a number with its unit, or a time in EST.
+    error, uncomputed: words that are a spreadsheet's error, or stand for a formula with no value.
+    measure, notation, date-like, zone name: words such as 39 mm, ▲1100, 113/01/02, or a time in EST.
     percent, above one, currency X, not boolean: for columns that mix their notations.
     """
 
@@ -77,6 +90,7 @@ class Survey:
 
     sizes: tuple[int, ...]
     columns: dict[Need, Evidence]
+    skipped: int = 0  # Lines that were comments or rules.
 
     def locate(self, row: int) -> tuple[int, int]:
         """The piece that holds a row, and the row's place in it. Rows past the end start a further piece."""
@@ -87,7 +101,7 @@ class Survey:
     def __add__(self, later: Survey) -> Survey:
         offset = sum(self.sizes)
         columns = {need: found.then(later.columns[need], offset) for need, found in self.columns.items()}
-        return Survey(self.sizes + later.sizes, columns)
+        return Survey(self.sizes + later.sizes, columns, self.skipped + later.skipped)
 
 
 def examine(raw: Raw, need: Need, missing: Sequence[str] | None) -> Evidence:
@@ -95,16 +109,28 @@ def examine(raw: Raw, need: Need, missing: Sequence[str] | None) -> Evidence:
         return Evidence()
     if not isinstance(raw, Coded):
         return _examine_typed(raw)
-    if need.role == "labels" or (raw.declared and need.role == "auto"):
-        return Evidence({}, raw.values, raw.declared)
-    counts, seen = np.bincount(raw.codes + 1, minlength=len(raw.values) + 1)[1:], {}
-    for look, found in looks(raw.values, missing, need.role == "number"):
+    as_labels, counts, seen = need.role == "labels" or (raw.declared and need.role == "auto"), None, {}
+    for look, found in _label_looks(raw, missing) if as_labels else looks(raw.values, missing, need.role == "number"):
+        counts = np.bincount(raw.codes + 1, minlength=len(raw.values) + 1)[1:] if counts is None else counts
         if cells := int(counts[found].sum()):
             row = 0 if raw.codes[0] >= 0 and found[raw.codes[0]] else int(raw.spread(found, False).argmax())
             seen[look] = Sighting(cells, row, raw.values[int(raw.codes[row])].as_py().removeprefix(TYPED))
+    if as_labels:
+        return Evidence(seen, raw.values, raw.declared)
     if len(raw.values) > _SURELY_NUMERIC and "word" not in seen:
         return Evidence(seen | {"typed": Sighting(1, 0, "")}, None, False, FLOAT_ROUNDING)
     return Evidence(seen, raw.values, False, FLOAT_ROUNDING)
+
+
+def _label_looks(raw: Coded, missing: Sequence[str] | None) -> Iterator[tuple[str, Array]]:
+    """Any text will do for a level, except what a spreadsheet leaves where it has no value."""
+    if not raw.declared and to_numpy(pc.or_(pc.starts_with(raw.values, "#"), pc.starts_with(raw.values, "Err:"))).any():
+        yield from _faults(raw.values, ~is_missing(raw.values, missing))
+
+
+def _faults(texts: Any, among: Array) -> Iterator[tuple[str, Array]]:
+    yield "error", among & matches(texts, _ERROR)
+    yield "uncomputed", among & matches(texts, f"^{UNCOMPUTED}$")
 
 
 def _examine_typed(array: Array) -> Evidence:
@@ -113,35 +139,54 @@ def _examine_typed(array: Array) -> Evidence:
         return Evidence()
     kind, sighting = array.dtype.kind, Sighting(len(array), 0, "")
     rounding = _FLOAT_ROUNDINGS.get(array.itemsize, FLOAT_ROUNDING) if kind == "f" else INTEGER_ROUNDING
-    return Evidence({"date" if kind == "M" else "number": sighting, "typed": sighting}, rounding=rounding)
+    names = {"M": ("date", "zoned" if isinstance(array, Instants) else "local"), "m": ("elapsed",)}.get(
+        kind, ("number",)
+    )
+    return Evidence(dict.fromkeys((*names, "typed"), sighting), rounding=rounding)
 
 
 def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> Iterator[tuple[str, Array]]:
     """Each look that some of the texts have, and which they are."""
-    if len(texts) < 50 and not booleans and missing is None and all(map(_PLAIN_WORD, texts.to_pylist())):
-        yield "word", np.ones(len(texts), bool)  # The usual factor, spared the cost of compiling patterns.
+    if len(texts) < 50 and not booleans and missing is None and all(map(_PLAIN_WORD.fullmatch, texts.to_pylist())):
+        yield "word", np.ones(len(texts), bool)
         return
-    rest = ~is_missing(texts, missing)
-    if matches(texts, r"\d|(?i:inf)").any():
+    rest, texts = ~is_missing(texts, missing), in_ascii(texts)
+    if has_figures := matches(texts, r"\d|(?i:inf)").any():
         point, comma = is_number(texts, ".") & rest, is_number(texts, ",") & rest
         if (number := point | comma).any():
             yield from _number_looks(texts, point, comma)
             rest &= ~number
         if rest.any():
-            yield "short year", rest & matches(texts, SHORT_YEAR)
-            yield "vague century", rest & matches(texts, VAGUE_CENTURY)
-            by_day, by_month = (np.where(rest, read_dates(texts, dayfirst), np.nan) for dayfirst in (True, False))
-            day, month = ~np.isnan(by_day), ~np.isnan(by_month)
-            yield from (("date", day | month), ("day first", day & ~month), ("month first", month & ~day))
-            yield "vague date", day & month & (by_day != by_month)
-            yield "vague order", (day | month) & matches(texts, VAGUE_ORDER)
-            rest &= ~(day | month)
-            yield "zone name", rest & matches(texts, ZONE_NAME)
+            yield from _time_looks(texts, rest)
     yield "word", rest
-    yield "measure", rest & matches(texts, MEASURE)
-    yield "error", rest & matches(texts, r"^#[A-Z/0]+[!?]$|^Err:\d+$")
+    if rest.any():
+        yield from _faults(texts, rest)
+    if rest.any() and has_figures:
+        unnamed = rest.copy()
+        for look, pattern in _UNREAD.items():
+            yield look, (found := unnamed & matches(texts, pattern))
+            unnamed &= ~found
     if booleans:
         yield "not boolean", rest & ~matches(texts, "(?i)^(?:true|false)$")
+
+
+def _time_looks(texts: Any, rest: Array) -> Iterator[tuple[str, Array]]:
+    """Also takes the dates and elapsed times out of `rest`."""
+    by_day, by_month = (np.where(rest, read_dates(texts, dayfirst), np.nan) for dayfirst in (True, False))
+    day, month = ~np.isnan(by_day), ~np.isnan(by_month)
+    if (date := day | month).any():
+        yield from (("date", date), ("day first", day & ~month), ("month first", month & ~day))
+        yield "vague date", day & month & (by_day != by_month)
+        for look, pattern in (
+            ("short year", SHORT_YEAR),
+            ("vague century", VAGUE_CENTURY),
+            ("vague order", VAGUE_ORDER),
+        ):
+            yield look, date & matches(texts, pattern)
+        zoned = matches(texts, ZONE)
+        yield from (("zoned", date & zoned), ("local", date & ~zoned))
+    yield "elapsed", (elapsed := rest & matches(texts, ELAPSED))
+    rest &= ~(date | elapsed)
 
 
 def _number_looks(texts: Any, point: Array, comma: Array) -> Iterator[tuple[str, Array]]:

@@ -15,20 +15,47 @@ from pathlib import Path
 from typing import IO, Any
 
 from leastwise.errors import LeastwiseError, RowsUnavailableError
-from leastwise.sources.store import temporary_file, writing_temporary
+from leastwise.sources.store import read_at, temporary_file, writing_temporary
 from leastwise.wording import quoted
 
 _UNPACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Absolute, with ~ for a home folder. `Path.expanduser` would fail on a name that only starts with one."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+class _Cursor(io.RawIOBase):
+    """A reader with a position of its own in a shared file."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self.file, self.size, self.position = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = (0, self.position, self.size)[whence] + offset
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(min(len(buffer), self.size - self.position), 0)
+        buffer[:count] = read_at(self.file, self.position, count)
+        self.position += count
+        return count
+
+
 class File:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.path = local_path(path)
         self.name = "standard input" if path == "-" else quoted(self.path.name, 200)
         self.copy: IO[bytes] | None = None
         try:
             if path == "-":
-                self._keep_copy(sys.stdin.buffer)
+                self._keep_copy(sys.stdin.buffer if sys.stdin else io.BytesIO())
             elif not self.path.is_file():  # A pipe, such as a shell's <(...), or nothing at all.
                 with self.path.open("rb") as pipe:
                     self._keep_copy(pipe)
@@ -73,10 +100,8 @@ class File:
         self.require_unchanged()
         with ExitStack() as stack:
             try:
-                file = stack.enter_context(
-                    open(self.copy.fileno() if self.copy else self.path, "rb", closefd=not self.copy)
-                )
-                file.seek(0)
+                file: Any = io.BufferedReader(_Cursor(self.copy, self.size)) if self.copy else self.path.open("rb")
+                stack.enter_context(file)
                 yield stack.enter_context(self.unpacker(file)) if unpack and self.unpacker else file
             except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
                 self.require_unchanged()

@@ -2,21 +2,23 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
 import clevercsv
 
 from leastwise.errors import LeastwiseError, Note
+from leastwise.sources.asides import MARK, is_marked, is_rule
 from leastwise.sources.columns import Need, ReadOptions
-from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
+from leastwise.sources.layout import Layout, find_layout, head_of
 from leastwise.sources.records import Dialect, Record, Text, count_lines, line_end
 from leastwise.sources.settle import sole_mark
 from leastwise.sources.spelling import loosely
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_HEAD_BYTES, _HEAD_CELLS = 4 << 20, 200_000
+_HEAD_BYTES, _OUTLINE_BYTES = 4 << 20, 1 << 14
+_QUOTED = rb'(?<![^,;|\s])"(?:[^"]++|"")*+"'  # Under any delimiter.
 # Numbers that can be read under one decimal mark only. 1,234 is not one of them.
 _TELLING = {
     look: re.compile(
@@ -49,21 +51,38 @@ def _first_lines(text: Text) -> bytes:
 def read_head(text: Text, known: Sequence[str], options: ReadOptions) -> Head:
     data = _first_lines(text)
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-    dialect = Dialect(options.delimiter or _find_delimiter(data[start:], known))
-    head, cells = [], 0
-    for record in islice(dialect.records(data, start), HEAD_ROWS + 30):
-        head.append(record)
-        if (cells := cells + len(record.cells)) > _HEAD_CELLS:
-            break
+    dialect = Dialect(options.delimiter or _find_delimiter(data[start:], known, options))
+    head = list(_first_records(data, start, dialect, options))
     if named_rows := _has_row_names(data, head, dialect):
         head[0].cells.insert(0, "")
     lines = list(accumulate((count_lines(data[row.start : row.end]) for row in head), initial=1))
     layout = find_layout([row.cells for row in head], lines[:-1], known, options, text.file.name)
+    if dialect.delimiter == " ":
+        _refuse_mark_as_name(layout)
     if dialect.delimiter not in (",", "\t") and not options.delimiter:
         layout.notes.insert(0, Note(f"The columns of {text.file.name} were split at {_DELIMITERS[dialect.delimiter]}."))
     if named_rows:
         layout.notes.append(Note(f"The header of {text.file.name} is a cell short, so rows start with their names."))
     return Head(dialect, layout, head[layout.start - 1].end if layout.start else start)
+
+
+def _first_records(data: bytes, start: int, dialect: Dialect, options: ReadOptions) -> Iterator[Record]:
+    return (record for record, _ in head_of(((row, row.cells) for row in dialect.records(data, start)), options))
+
+
+def _refuse_mark_as_name(layout: Layout) -> None:
+    """Between spaces, a lone # names a column only if that one numbers the rows."""
+    firsts, header = [row[0] for row in layout.sample[:3]], layout.header
+    if MARK.fullmatch(header.names[0]) and firsts not in (["0", "1", "2"], ["1", "2", "3"]):
+        raise LeastwiseError(
+            f"The header of {header.where} is a comment, and has fewer names than the rows have cells. "
+            "Name every column there, or pass header= to lw.read with a list of names."
+        )
+
+
+def shown_mark(head: Head) -> str | None:
+    """The decimal mark that the first rows show, in any column."""
+    return _mark_in(head.layout, [at for at, number in enumerate(head.layout.numeric) if number])
 
 
 def decimal_mark(head: Head, needs: Sequence[Need], fitted: str | None) -> str | None:
@@ -74,7 +93,7 @@ def decimal_mark(head: Head, needs: Sequence[Need], fitted: str | None) -> str |
         return mark
     if head.dialect.delimiter == "," and len(layout.numeric) > 1:
         return "."
-    return fitted or _mark_in(layout, range(len(layout.numeric)))
+    return fitted or shown_mark(head)
 
 
 def _has_row_names(data: bytes, head: list[Record], dialect: Dialect) -> bool:
@@ -93,17 +112,37 @@ def _has_row_names(data: bytes, head: list[Record], dialect: Dialect) -> bool:
     )
 
 
-def _find_delimiter(data: bytes, known: Sequence[str]) -> str:
-    """Judged from the lines that start where the formula's columns are named, so that titles do not count."""
-    lines = [line.decode(errors="replace") for line in re.split(rb"\r\n?|\n", data[: 1 << 20], maxsplit=HEAD_ROWS + 20)]
-    wanted = [loosely(name) for name in known[:5]]
-    named = (at for at, line in enumerate(map(loosely, lines[:HEAD_ROWS])) if all(name in line for name in wanted))
-    start = next((at for at in named if wanted and not lines[at].startswith("#")), 0)
-    if wanted and [loosely(line) for line in lines[start : start + 1]] == wanted and lines[1:2] != [""]:
-        return "\t"  # One column, so a comma in it is a decimal mark.
-    sample = "\n".join(line[:1000] for line in lines[start : start + 10]).replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample + "\n", delimiters=list(_DELIMITERS))
-    return str(dialect.delimiter) if dialect and dialect.delimiter in _DELIMITERS else ","
+def _find_delimiter(data: bytes, known: Sequence[str], options: ReadOptions) -> str:
+    """CleverCSV chooses, among the delimiters that set the formula's columns apart, from the header down."""
+    headers = {delimiter: _naming(data, Dialect(delimiter), known, options) for delimiter in _DELIMITERS}
+    choices = [
+        delimiter for delimiter, row in headers.items() if (len(row.cells) > 1 if row else not any(headers.values()))
+    ]
+    start = min((row.start for delimiter in choices if (row := headers[delimiter])), default=0)
+    found = clevercsv.Detector().detect(_outline(data[start:]), delimiters=choices)
+    return str(found.delimiter if found and found.delimiter in choices else [*choices, "\t"][0])
+
+
+def _naming(data: bytes, dialect: Dialect, known: Sequence[str], options: ReadOptions) -> Record | None:
+    """The first record that holds the known names, with one of several cells before one of a single cell."""
+    wanted, lone = {*map(loosely, known[:5])}, None
+    for row in _first_records(data, 0, dialect, options) if wanted else ():
+        if wanted <= {*map(loosely, row.cells), loosely(MARK.sub("", row.cells[0], 1))}:
+            if len(row.cells) > 1:
+                return row
+            lone = lone or row
+    return lone
+
+
+def _outline(data: bytes) -> str:
+    """Ten lines of the table, without what could mislead: quoted text, comments, rules and padding.
+
+    Tabs get a space after them, so that columns parted by both are seen to be parted by white space.
+    """
+    lines = (re.sub(_QUOTED, b"q", found[0]) for found in re.finditer(rb"(?:%s|[^\r\n])++" % _QUOTED, data))
+    texts = (line[:_OUTLINE_BYTES].decode(errors="replace").replace("\0", "").strip(" ") for line in lines)
+    rows = (text for text in texts if text and not is_marked([text]) and not is_rule([text]))
+    return re.sub(r" *(\t+) *| +", r"\1 ", "".join(f"{row}\n" for row in islice(rows, 10))[:_OUTLINE_BYTES])
 
 
 def _mark_in(layout: Layout, columns: Sequence[int]) -> str | None:

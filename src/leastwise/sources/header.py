@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.spelling import loosely
+from leastwise.sources.spelling import composed, loosely
 from leastwise.wording import listed, quoted, suggestion
 
 
@@ -12,21 +12,18 @@ class MissingColumnError(LeastwiseError):
         super().__init__(name, message)
         self.name, self.message = name, message
 
-    def __str__(self) -> str:
-        return self.message
-
 
 class Header:
-    """Finds columns by name: exactly, or in a file also loosely where only one column matches."""
+    """Finds columns by name: exactly, or else however their accents are composed, and in a file also loosely."""
 
     def __init__(self, names: Sequence[str], where: str = "the data", loose: bool = False) -> None:
-        self.names, self.where = names, where
+        self.names, self.where, self.advice = names, where, ""
+        self.key = loosely if loose else composed
         self.exact: dict[str, list[int]] = {}
         self.loose: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             self.exact.setdefault(name, []).append(position)
-            if loose:
-                self.loose.setdefault(loosely(name), []).append(position)
+            self.loose.setdefault(self.key(name), []).append(position)
         self.handles = list(names)
         for position, name in enumerate(names):
             if not name or len(self.exact[name]) > 1:
@@ -34,12 +31,12 @@ class Header:
                 self.exact.setdefault(self.handles[position], []).append(position)
 
     def candidates(self, name: str) -> list[int]:
-        return self.exact.get(name) or self.loose.get(loosely(name), [])
+        return self.exact.get(name) or self.loose.get(self.key(name), [])
 
     def find(self, name: str) -> int:
         if not (found := self.candidates(name)):
             hint = suggestion(name, self.names, "columns")
-            raise MissingColumnError(name, f"There is no column {quoted(name)} in {self.where}. {hint}")
+            raise MissingColumnError(name, f"There is no column {quoted(name)} in {self.where}. {hint}{self.advice}")
         if len(found) > 1:
             places = listed([f"{position + 1} ({quoted(self.names[position])})" for position in found])
             raise LeastwiseError(

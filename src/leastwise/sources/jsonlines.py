@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from leastwise.errors import RowError
-from leastwise.sources.arrays import from_objects, standardise
+from leastwise.sources.arrays import Batch, from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
 from leastwise.sources.header import Header
 from leastwise.sources.records import Chunk, Text, line_end
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table
 
 _SAMPLE_LINES = 1000
 

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.arrays import from_objects, standardise
+from leastwise.sources.arrays import Batch, column_of, from_objects, standardise, unusable
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.header import Header
 from leastwise.sources.parallel import cores, in_parallel, merge_all
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Scan, Table, numbered_row
+from leastwise.sources.table import Scan, Table, numbered_row, survey_of
 from leastwise.wording import listed, quoted
 
 PIECE_ROWS = 1 << 18
@@ -26,7 +26,6 @@ _WORTH_A_COPY = 1 << 18
 
 class _MemoryTable(Table):
     size: int
-    borrowed = False  # Whether the owner can still change the arrays in place.
     declared = False  # Whether the order of a dictionary's values was chosen.
 
     @abstractmethod
@@ -41,14 +40,14 @@ class _MemoryTable(Table):
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         columns = {need: self.column(self.header.find(need.name), need) for need in needs}
         cells = self.size * max(len(needs), 4)
-        if self.borrowed and cells <= _WORTH_A_COPY:  # A larger table is not copied, and later passes check it instead.
+        if cells <= _WORTH_A_COPY:  # A larger table is not copied, and later passes check it instead.
             columns |= {need: array.copy() for need, array in columns.items() if isinstance(array, np.ndarray)}
 
         def read(bounds: tuple[int, int]) -> tuple[Any, Survey]:
             rows = slice(*bounds)
             arrays = {need: standardise(array[rows], need, self.declared) for need, array in columns.items()}
             batch = Batch(rows.stop - rows.start, arrays)
-            return [batch], batch.survey(self.options)
+            return [batch], survey_of(batch, self.options)
 
         # As many pieces for each thread, of a size that is worth one.
         threads = cores() if cells > _WORTH_A_THREAD else 1
@@ -56,11 +55,17 @@ class _MemoryTable(Table):
         bounds = list(pairwise(self.size * part // count for part in range(count + 1)))
         laborious = any(need.role == "labels" or not isinstance(columns[need], np.ndarray) for need in needs)
         pieces, surveys = zip(*(in_parallel if laborious else map)(read, bounds))
-        return Scan(list(pieces), merge_all(surveys), self.place)
+        borrowed = cells > _WORTH_A_COPY or any(map(_shares_numbers, columns.values()))
+        return Scan(list(pieces), merge_all(surveys), self.place, borrowed=borrowed)
+
+
+def _shares_numbers(array: Any) -> bool:
+    """Arrow's numbers may be a view of a NumPy array, which its owner can change."""
+    return not isinstance(array, np.ndarray) and pa.types.is_primitive(array.type)
 
 
 class PandasTable(_MemoryTable):
-    declared = borrowed = True
+    declared = True
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         # The shallow copy makes pandas copy a column before it changes it, except through a raw array.
@@ -79,7 +84,7 @@ class ArrowTable(_MemoryTable):
         self.header, self.declared = Header(table.column_names), table.schema.pandas_metadata is not None
 
     def column(self, position: int, need: Need) -> Any:
-        return self.table.column(position)
+        return column_of(self.table, position)
 
 
 class PolarsTable(_MemoryTable):
@@ -88,16 +93,13 @@ class PolarsTable(_MemoryTable):
         self.header, self.size = Header(frame.columns), frame.height
 
     def column(self, position: int, need: Need) -> Any:
-        series = self.frame.to_series(position)
-        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
-            return from_objects(series.to_list(), need)
-        return pa.chunked_array(series)
+        return from_polars(self.frame.to_series(position), need)
 
 
 class DictTable(_MemoryTable):
     """Columns by name. A single value stands for every row."""
 
-    borrowed = declared = True
+    declared = True
 
     def __init__(self, columns: Mapping[Any, Any], options: ReadOptions) -> None:
         self.options, self.header = options, Header([str(name) for name in columns])
@@ -116,6 +118,8 @@ class DictTable(_MemoryTable):
         values = self.arrays[position]
         if _is_pandas(values, "Series"):
             return from_pandas(values, need)
+        if type(values).__module__.startswith("polars") and not _is_single(values):
+            return from_polars(values, need)
         if _is_single(values):
             values = [values[()] if isinstance(values, np.ndarray) else values] * self.size
         if isinstance(values, list):
@@ -145,6 +149,15 @@ def from_pandas(series: Any, need: Need) -> Any:
         values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=codes < 0), values, safe=False)
     return series.array.__arrow_array__() if hasattr(series.array, "__arrow_array__") else pa.array(series)
+
+
+def from_polars(series: Any, need: Need) -> Any:
+    if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+        return from_objects(series.to_list(), need)
+    try:
+        return column_of(pa.table(series.to_frame()), 0)
+    except pa.ArrowException:
+        raise unusable(need, series.dtype) from None
 
 
 def _is_pandas(value: Any, *kinds: str) -> bool:

@@ -1,6 +1,7 @@
 """Numbers as people write them: decimal commas, thousands, currency, percent and typographic minus signs."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,10 @@ import pyarrow.compute as pc
 
 from leastwise.sources.arrays import to_arrow, to_numpy
 from leastwise.sources.columns import Array
-from leastwise.sources.spelling import TYPED
+from leastwise.sources.spelling import TYPED, usual_width
 
 MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", ".", "-")
-MISSING_LEVELS = ("", "NA")
+MISSING_LEVELS = ("", "NA", "#N/A")
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|kr|zł|Kč)"
 _GAP = "[ \u00a0\u2009\u202f]"
@@ -37,11 +38,28 @@ def _pattern(mark: str) -> str:
 
 # A number with its unit, such as 39.1 mm or 5kg.
 MEASURE = rf"^{_SIGN}?\d[\d.,]*(?:{_GAP}[\pL°][\pL²³/.]*|(?i:[kcm]?m|[km]?g|m?l|lbs?|ft|°[cf]?)|\p{{Han}}{{1,2}})$"
+# A number in a notation that is not read here: ▲1100, 1100-, 1.2万, Rs 40, 1 1/2, 3.1 ± 0.2. Bands such as <5 are not.
+_FIGURE = r"\d(?:[\d.,' ]*\d)?"
+NOTATION = (
+    rf"^(?:(?:[^\pL\pN\s<>≤≥#(\[]{{1,2}}|R[spM]\.?|RMB|CNY|JPY|KRW|TWD|NTD|HKD|INR|BRL|CAD|AUD|約|约|약) ?{_FIGURE}%?"
+    rf"|[^\pL\pN\s<>≤≥#(\[]?{_FIGURE} ?(?:[^\pL\pN\s<>+]{{1,3}}|[kKM]|bn|[CD]R|[千万萬億亿천만억][円元원]?|[円원])"
+    rf"|[-+−]?{_FIGURE} ?(?:± ?{_FIGURE}|\({_FIGURE}%?\)|[x×*] ?10\S{{1,5}}|[dD][-+]\d+|\pN/\d+|\p{{No}}|' ?\d+.?)"
+    r"|\d\d?/\d\d?)$"
+)
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
 
 
 def matches(texts: Any, pattern: str) -> Array:
     return to_numpy(pc.match_substring_regex(texts, pattern))
+
+
+def in_ascii(texts: Any) -> Any:
+    """With full-width signs, and the digits of any script, as ASCII has them."""
+    if to_numpy(pc.string_is_ascii(texts)).all() or not matches(texts, r"[^\P{Nd}0-9]|[\x{3000}！-￮]").any():
+        return texts
+    narrow = [usual_width(text) for text in texts.to_pylist()]
+    digits = {ord(sign): str(unicodedata.digit(sign)) for sign in {*"".join(narrow)} if sign.isdecimal()}
+    return to_arrow([text.translate(digits | {0x66B: ".", 0x66C: ","}) for text in narrow])
 
 
 def is_missing(texts: Any, missing: Sequence[str] | None) -> Array:
@@ -50,13 +68,6 @@ def is_missing(texts: Any, missing: Sequence[str] | None) -> Array:
         re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", word) for word in (MISSING_NUMBERS if missing is None else missing)
     )
     return matches(texts, f"(?i)^(?:{words}|)$")
-
-
-def currency_of(unit: str) -> str | None:
-    """Its sign, if `unit` is a currency. All dollars have the one sign, as they often do in files."""
-    if not matches(to_arrow([unit]), f"^{CURRENCY}$")[0]:
-        return None
-    return "$" if unit.endswith("$") else {"USD": "$", "EUR": "€", "GBP": "£"}.get(unit, unit)
 
 
 def is_number(texts: Any, mark: str) -> Array:
@@ -74,8 +85,3 @@ def read_numbers(texts: Any, mark: str) -> Array:
     size = to_numpy(pc.replace_substring_regex(digits, "^$", "inf").cast(pa.float64()))
     values[valid] = np.where(matches(texts, r"^\D*[-−–(]"), -size, size) / np.where(matches(texts, "%"), 100, 1)
     return values
-
-
-def plain_float(text: str) -> float | None:
-    """The value of a text that Python and every other tool read as the same finite number."""
-    return float(text) if re.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?", text) else None

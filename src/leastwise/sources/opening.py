@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Column, ReadOptions
-from leastwise.sources.files import File
+from leastwise.sources.files import File, local_path
+from leastwise.sources.folders import parquet_files
 from leastwise.sources.memory import ArrowTable, DictTable, PandasTable, PolarsTable
 from leastwise.sources.numerals import MISSING_NUMBERS
 from leastwise.sources.stacked import StackedTable
 from leastwise.sources.streams import LazyPolarsTable, StreamTable, open_arrow
 from leastwise.sources.table import Table
-from leastwise.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
     if isinstance(data, DataFile):
         return open_table(data.data, data.options)
     if isinstance(data, str | os.PathLike):
-        return _open_folder(Path(data), options) if os.path.isdir(data) else _open_file(File(data), options)
+        is_folder = data != "" and os.path.isdir(path := local_path(data))
+        return _open_folder(path, options) if is_folder else _open_file(File(data), options)
     if isinstance(data, Mapping):
         return DictTable(data, options)
     if isinstance(data, list | tuple) and data:
@@ -58,7 +59,7 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
         return ArrowTable(data, options)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return DictTable({name: data[name] for name in data.dtype.names}, options)
-    if hasattr(data, "__arrow_c_stream__") and not kinds & {"pandas.Series", "polars.Series"}:
+    if hasattr(type(data), "__arrow_c_stream__") and not kinds & {"pandas.Series", "polars.Series"}:
         return StreamTable(data, options)
     raise LeastwiseError(
         f"The data is a {type(data).__name__}, which is not a table with named columns. Give a path, a list of paths, "
@@ -85,7 +86,7 @@ def _open_file(file: File, options: ReadOptions, folder: Path | None = None) -> 
 
 
 def _reader_for(file: File, options: ReadOptions, folder: Path | None) -> Table:
-    if file.magic.startswith(b"PAR1") and not file.magic[4:5].isalnum():
+    if folder or (file.magic.startswith(b"PAR1") and not file.magic[4:5].isalnum()):
         from leastwise.sources.parquet import ParquetTable
 
         return ParquetTable(file, options, folder)
@@ -109,14 +110,5 @@ def _reader_for(file: File, options: ReadOptions, folder: Path | None) -> Table:
 
 
 def _open_folder(folder: Path, options: ReadOptions) -> Table:
-    folder = Path(os.path.abspath(folder))
-    visible = (
-        path for path in folder.rglob("*") if not any(part[0] in "._" for part in path.relative_to(folder).parts)
-    )
-    paths = [path for path in visible if path.suffix.lower() in (".parquet", ".parq", ".pq") and path.is_file()]
-    if not paths:
-        raise LeastwiseError(
-            f"The folder {quoted(folder, 200)} holds no Parquet files. Give a file, or a list of files."
-        )
-    paths.sort(key=lambda path: (path.parent, len(path.name), path.name))  # So that part.10 follows part.9.
-    return StackedTable([_open_file(File(path), options, folder) for path in paths], options)
+    paths, notes = parquet_files(folder)
+    return StackedTable([_open_file(File(path), options, folder) for path in paths], options, notes)

@@ -19,11 +19,6 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-# Once glibc has seen a large array freed, it keeps that much for reuse. Until then it hands each block's working
-# memory back to the system, and faulting it in again doubles the time of a pass. This array is never touched.
-np.empty(31 << 20, np.uint8)
-
-
 class Runner(Protocol):
     """Applies `work(number, piece)` to each numbered piece, and merges the results in order."""
 
@@ -90,29 +85,24 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T], total: int | None = 
 @lru_cache(maxsize=1)
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Kept between passes, since a new thread must fault all its memory in. A forked process needs its own."""
+    # Once glibc has seen a large array freed, it keeps that much for reuse. Until then it hands each block's working
+    # memory back to the system, and faulting it in again doubles the time of a pass. This array is never touched.
+    np.empty(31 << 20, np.uint8)
     return ThreadPoolExecutor(threads, "leastwise")
 
 
-class _Blas:
-    """BLAS's thread count belongs to the whole process, so the last pool to finish restores it."""
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's thread count belongs to the whole process, and only the thread that set it can restore it.
 
-    def __init__(self) -> None:
-        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def single_threaded(self) -> Iterator[None]:
-        with self.lock:
-            if not self.users:
-                self.limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-            self.users += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limit.close()
+    So the first to come holds the limit for as long as its own work lasts, and the others leave it alone.
+    """
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
+        yield
 
 
-one_blas_thread = _Blas().single_threaded
+_limiting = threading.Lock()
 _controller = cache(ThreadpoolController)

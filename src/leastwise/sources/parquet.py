@@ -1,5 +1,6 @@
 """Parquet files. Small ones are read once; large ones are read again in each pass, a row group to a thread."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from leastwise.errors import LeastwiseError
+from leastwise.sources.arrays import Batch, column_of
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Evidence, Survey, examine
 from leastwise.sources.files import File
@@ -19,7 +21,7 @@ from leastwise.sources.header import Header
 from leastwise.sources.parallel import Runner, run_here
 from leastwise.sources.store import Store
 from leastwise.sources.streams import arrow_batch
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table
 from leastwise.wording import quoted
 
 _BATCH_ROWS = 1 << 16
@@ -32,7 +34,9 @@ class ParquetTable(Table):
             self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
         # Spark and others store a partitioning column in folder names such as year=2020.
         parts = [part.split("=", 1) for part in file.path.parent.relative_to(folder).parts] if folder else []
-        named = {part[0]: unquote(part[1]).replace("__HIVE_DEFAULT_PARTITION__", "") for part in parts if part[1:]}
+        named = {
+            unquote(part[0]): unquote(part[1]).replace("__HIVE_DEFAULT_PARTITION__", "") for part in parts if part[1:]
+        }
         self.constants = {name: value for name, value in named.items() if name not in self.schema.names}
         stored = ["" if name.startswith("__index_level_") else name for name in self.schema.names]
         self.header = Header([*stored, *self.constants], file.name, loose=True)
@@ -64,7 +68,7 @@ class ParquetTable(Table):
 
             runner = partial(run_at, self.options.scheduler)
         for need, name in groups[0].columns.items():
-            kind = None if name in self.constants else self.schema.field(name).type
+            kind = None if name in self.constants else column_of(self.schema.empty_table(), name).type
             if need.role == "cells":
                 evidence[need] = Evidence()
             elif kind and need.role != "labels" and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
@@ -72,7 +76,7 @@ class ParquetTable(Table):
         if others := {need: name for need, name in groups[0].columns.items() if need not in evidence}:
             evidence |= self.scan_in_place([replace(group, columns=others) for group in groups], runner).survey.columns
         sizes = tuple(self.metadata.row_group(group).num_rows for group in range(self.metadata.num_row_groups))
-        return Scan(list(groups), Survey(sizes or (0,), evidence), str, runner=runner)
+        return Scan(list(groups), Survey(sizes or (0,), evidence), str, borrowed=True, runner=runner)
 
 
 @dataclass(frozen=True)
@@ -104,8 +108,14 @@ class _RowGroup:
 def _reading(file: File) -> Iterator[Any]:
     try:
         source = file.seekable()
-        with pa.OSFile(source) if isinstance(source, str) else source as handle:
-            yield pq.ParquetFile(handle, buffer_size=1 << 18, pre_buffer=False)
+        with pa.OSFile(os.fsencode(source)) if isinstance(source, str) else source as handle:
+            yield pq.ParquetFile(
+                handle,
+                buffer_size=1 << 18,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Spark's dates reach past 2262, where nanoseconds wrap round.
+            )
     except (pa.ArrowException, OSError) as error:
         file.require_unchanged()
         raise LeastwiseError(

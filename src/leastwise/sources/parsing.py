@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from leastwise.errors import RowError
-from leastwise.sources.arrays import standardise, to_arrow
+from leastwise.sources.arrays import Batch, standardise, to_arrow
+from leastwise.sources.asides import START, Asides
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.layout import Layout
 from leastwise.sources.numerals import MISSING_NUMBERS
 from leastwise.sources.records import RECODE, Chunk, Dialect
-from leastwise.sources.table import Batch
 from leastwise.wording import quoted
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -35,6 +35,7 @@ class ChunkParser:
     mark: str | None  # None if no decimal mark may be assumed.
     nulls: list[str]
     own_gaps: frozenset[Need]  # Columns to which `nulls` do not apply.
+    asides: Asides
 
     @staticmethod
     def of(
@@ -53,27 +54,56 @@ class ChunkParser:
         own_gaps = frozenset(need for need in needs if options.missing_for(need.name) != options.missing)
         as_text = {at for need, at in positions.items() if need.role in ("labels", "cells") or need in own_gaps}
         plain = frozenset(filter(looks_plain, {*positions.values()} - as_text))
-        return ChunkParser(dialect, _width(layout), len(layout.header.names), positions, plain, mark, nulls, own_gaps)
+        width, named = _width(layout), len(layout.header.names)
+        return ChunkParser(dialect, width, named, positions, plain, mark, nulls, own_gaps, layout.asides)
 
     def is_row(self, text: bytes, cells: list[str]) -> bool:
         """A blank line is skipped, except in a table of one column, where it is an empty cell."""
+        if self._is_aside(text, cells):
+            return False
         return self.width == 1 or any(cells) or (len(cells) == self.width and bool(text.strip(b"\r\n")))
 
+    def _is_aside(self, text: bytes, cells: list[str]) -> bool:
+        return bool(re.match(START, text)) and self.asides.holds(cells) and not {*cells} <= {*self.nulls}
+
     def parse(self, chunk: Chunk) -> Batch:
+        """Comments and rules are rare, so they are looked for only after a sign of one, or a failure."""
+        data = chunk.data
+        marked = b"#" in data and (data.startswith(b"#") or b"\n#" in data or b"\r#" in data)
+        if (self.asides.marks_are_data or not marked) and (batch := self._parsed(chunk, self.plain)):
+            return batch
+        chunk, skipped = self._without_asides(chunk)
+        for numbers in dict.fromkeys([self.plain, frozenset[int]()] if marked or skipped else [frozenset[int]()]):
+            if batch := self._parsed(chunk, numbers):
+                return batch._replace(skipped=skipped)
+        raise self._fault(chunk)
+
+    def _without_asides(self, chunk: Chunk) -> tuple[Chunk, int]:
+        """Each becomes blank lines, which keeps every offset. In a table of one column those would be cells."""
+        data, parts, done = chunk.data[: chunk.end], [], 0
+        for start, end, cells in self.dialect.starting(data, START):
+            if self._is_aside(data[start:end], cells):
+                parts += [data[done:start], b"\n" * (end - start) * (self.width > 1)]
+                done = end
+            elif self.asides.doubts(cells):
+                advice = "If it is a comment, delete it; if it is data, put quotes round its first cell."
+                raise RowError(
+                    chunk.offset + start, f"The row at @row starts like a comment, but fits the table. {advice}"
+                )
+        data = b"".join([*parts, data[done:]])
+        return chunk._replace(data=data, end=len(data)), len(parts) // 2
+
+    def _parsed(self, chunk: Chunk, numbers: frozenset[int]) -> Batch | None:
         try:
-            data = self.dialect.tidied(chunk.data, chunk.end)
+            table = self._read(self.dialect.tidied(chunk.data, chunk.end), numbers)
         except RowError as error:
             raise RowError(chunk.offset + error.position, error.message) from None
-        for numbers in dict.fromkeys([self.plain, frozenset[int]()]):
-            try:
-                table = self._read(data, numbers)
-            except pa.ArrowInvalid:
-                continue
-            spare = [table[str(at)].chunk(0).dictionary for at in range(self.named, self.width) if table.num_rows]
-            if any(text.strip() for texts in spare for text in texts.to_pylist()):
-                break
-            return Batch(table.num_rows, {need: self._raw(table[str(at)], need) for need, at in self.positions.items()})
-        raise self._fault(chunk)
+        except pa.ArrowInvalid:
+            return None
+        spare = [table[str(at)].chunk(0).dictionary for at in range(self.named, self.width) if table.num_rows]
+        if any(text.strip() for texts in spare for text in texts.to_pylist()):
+            return None
+        return Batch(table.num_rows, {need: self._raw(table[str(at)], need) for need, at in self.positions.items()})
 
     def _raw(self, cells: Any, need: Need) -> Any:
         """A column that is also wanted as its untouched cells arrives as text, and is usually plain numbers."""
@@ -114,6 +144,8 @@ class ChunkParser:
                     advice = "The file looks cut off there: get a whole copy."
                 elif len(cells) == self.named + 1:
                     advice += " If every row starts with a name of its own, give that column one in the header."
+                elif self.dialect.delimiter == "\t" and len(data[start:end].split()) == self.width:
+                    advice = "If spaces part the columns too, pass delimiter=' ' to lw.read (--delimiter ' ')."
                 shown = quoted(data[start:end].decode(errors="replace").strip())
                 count = f"{len(cells)} cells where the header has {self.named}"
                 return RowError(chunk.offset + start, f"The row at @row has {count}: {shown}. {advice}")

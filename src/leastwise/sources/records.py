@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.errors import LeastwiseError, RowError
 from leastwise.sources.files import File
 from leastwise.sources.parallel import cores
+from leastwise.wording import provided
 
 CHUNK_BYTES = 7 << 20  # At most.
 MAX_RECORD_BYTES = 16 << 20
@@ -49,21 +50,33 @@ class Dialect:
     delimiter: str
 
     @cached_property
-    def _padding(self) -> bytes:
-        return b"" if self.delimiter == " " else b" *+"
+    def _parts(self) -> tuple[bytes, bytes]:
+        """What parts two cells, and the padding that a cell may have. A space stands for any run of white space."""
+        return (b" \t", b"") if self.delimiter == " " else (re.escape(self.delimiter).encode(), b" *+")
 
     @cached_property
     def _quoted(self) -> re.Pattern[bytes]:
-        d = re.escape(self.delimiter).encode()
-        return re.compile(rb'(?<![^%s\r\n])%s("(?:[^"]++|"")*+)("?)%s' % (d, self._padding, self._padding))
+        d, pad = self._parts
+        return re.compile(rb'(?<![^%s\r\n])%s("(?:[^"]++|"")*+)("?)%s' % (d, pad, pad))
 
     @cached_property
     def _cell(self) -> re.Pattern[bytes]:
-        d, pad = re.escape(self.delimiter).encode(), self._padding
-        gap = rb" ++(?![\r\n]|\Z)| *+" if self.delimiter == " " else d + b"|"
+        d, pad = self._parts
+        lead, gap = (pad, d + b"|") if pad else (rb"[ \t]*+", rb"[ \t]++(?![\r\n]|\Z)|[ \t]*+")
         return re.compile(
-            rb' *+(?:"((?:[^"]++|"")*+)"%s(?![^%s\r\n])|([^%s\r\n]*+))(?:%s(\r\n?|\n|\Z))' % (pad, d, d, gap)
+            rb'%s(?:"((?:[^"]++|"")*+)"%s(?![^%s\r\n])|([^%s\r\n]*+))(?:%s(\r\n?|\n|\Z))' % (lead, pad, d, d, gap)
         )
+
+    @property
+    def borders(self) -> bytes:
+        return f"{self.delimiter}\r\n".encode() + b"\t" * (self.delimiter == " ")
+
+    def starting(self, data: bytes, start: bytes) -> Iterator[Record]:
+        """The records that start with the pattern `start`."""
+        pattern = rb"(?<![^\r\n])(?=%s)()" % start
+        for found in re.finditer(pattern + b"|" + self._quoted.pattern if b'"' in data else pattern, data):
+            if found[1] is not None:
+                yield next(self.records(data, found.start()))
 
     def records(self, data: bytes, start: int = 0) -> Iterator[Record]:
         """Records with trimmed cells. Slow, and so only for the ends of a file and for finding a fault."""
@@ -83,7 +96,7 @@ class Dialect:
             return np.zeros(0, int)
         codes = np.frombuffer(data, np.uint8, stop)
         quotes, borders = np.flatnonzero(codes == ord('"')), np.zeros(256, bool)
-        borders[list(f'{self.delimiter}\r\n"'.encode())] = True
+        borders[list(self.borders + b'"')] = True
         opening, closing = codes.take(quotes[::2] - 1, mode="clip"), codes.take(quotes[1::2] + 1, mode="clip")
         return quotes if borders[opening].all() and borders[closing].all() else None
 
@@ -105,14 +118,14 @@ class Dialect:
             return memoryview(data)[:stop]
 
         def unpadded(found: re.Match[bytes]) -> bytes:
-            ends_cell = data[found.end() : min(found.end() + 1, stop)] in f"{self.delimiter}\r\n".encode()
+            ends_cell = data[found.end() : min(found.end() + 1, stop)] in self.borders
             if not found[2] or (not ends_cell and count_lines(found[1])):
                 raise RowError(found.start(1), _UNCLOSED)
             return found[1] + found[2] if ends_cell else found[0]
 
         text = self._quoted.sub(unpadded, data[:stop])
-        if self.delimiter == " ":  # Columns lined up with runs of spaces.
-            text = re.sub(rb'(?m)("(?:[^"]++|"")*+")|^ +| +(?= |\r|$)', rb"\1", text)
+        if self.delimiter == " ":  # Columns lined up with runs of white space.
+            text = re.sub(rb'(?m)((?<!\S)"(?:[^"]++|"")*+")|^ +| +(?= |\r|$)', rb"\1", text.replace(b"\t", b" "))
         return text
 
 
@@ -176,6 +189,12 @@ class Text:
                 done = line_end(data, min(offset, len(data)))
                 line, offset, data = line + count_lines(data[:done]), offset - done, data[done:] + more
         return line + count_lines(data[:offset]), data[offset : offset + size]
+
+    @property
+    def advice(self) -> str:
+        """For a column that is not found, which the wrong encoding could explain."""
+        guessed = not self.encoding.startswith("utf-8")
+        return provided(guessed, f" The text was read as {self.encoding}. If its names look wrong: {RECODE}")
 
     def place(self, line: int) -> str:
         return f"line {line} of {self.file.name}"

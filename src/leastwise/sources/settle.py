@@ -2,29 +2,43 @@
 
 import shlex
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import to_numpy
 from leastwise.sources.columns import FLOAT_ROUNDING, Column, Need, ReadOptions
 from leastwise.sources.decoding import Decoder
 from leastwise.sources.evidence import Evidence, looks
-from leastwise.sources.numerals import MISSING_LEVELS, is_missing, is_number, matches, read_numbers
-from leastwise.sources.spelling import clean_level
-from leastwise.wording import listed, printable, provided, quoted
+from leastwise.sources.levels import find_levels
+from leastwise.sources.units import PER_CENT, PLAIN, same_unit
+from leastwise.wording import listed, provided, quoted
 
 _MARKS = {"point": ".", "comma": ","}
+_KINDS = {"number": "number", "date": "date", "elapsed": "elapsed time"}
+# Words that are really figures, what they are, and how to have them read.
+_UNREAD = {
+    "zone name": ("times with the name of a zone, which is not unique", "Write offsets, as in 09:30-05:00,"),
+    "date-like": ("dates or times that cannot be read", "Write them as 2024-12-31 13:30, or elapsed times as 0:03:20,"),
+    "measure": ("numbers with their unit", "Remove the units"),
+    "notation": ("numbers in a notation that cannot be read", "Write them as plain numbers, such as -1100,"),
+}
 
 
 def sole_mark(seen: Collection[str]) -> str | None:
     """The decimal mark, if the sightings show one and not the other."""
     marks = [mark for look, mark in _MARKS.items() if look in seen]
     return marks[0] if len(marks) == 1 else None
+
+
+def _as_missing(text: str, missing: tuple[str, ...] | None) -> str:
+    words = ", ".join(map(quoted, (*(missing or ()), text)))
+    return f"if it means a missing value, pass missing=[{words}] to lw.read (--missing on the command line)"
+
+
+def _in_unit(unit: str) -> str:
+    return "in per cent" if unit == PER_CENT else f"in {quoted(unit)}" if unit and unit != PLAIN else f"in {PLAIN}"
 
 
 @dataclass
@@ -34,8 +48,8 @@ class Settler:
     place: Callable[[int], str]
     mark: str | None  # The decimal mark that the rest of the file points to.
     doubts_points: bool  # Whether 1.234 alone may be thousands, as in a file with semicolons.
+    units: dict[str, str]  # By column, as the file's layout states them. Those that the cells show are added.
     notes: list[Note] = field(default_factory=list)
-    currencies: dict[str, str] = field(default_factory=dict)  # By column.
     with_na: list[str] = field(default_factory=list)  # Text columns in which NA was taken for a gap.
 
     def all_notes(self) -> list[Note]:
@@ -44,7 +58,7 @@ class Settler:
             text = (
                 f"'NA' in the text column{provided(names[1:], 's')} {listed(list(map(quoted, names)))} was read as "
                 f"missing. If it is a real level, pass missing={{{names[0]!r}: []}} to lw.read "
-                f"(--missing-in {printable(shlex.quote(names[0] + '='))} on the command line)."
+                f"(--missing-in {shlex.quote(names[0] + '=')} on the command line)."
             )
             notes.append(Note(text, serious=True))
         return notes
@@ -52,93 +66,131 @@ class Settler:
     def decoder(self, need: Need, like: Column | None) -> Decoder:
         """`like` is the column as a model was fitted to it: the same type is required, and its formats are assumed."""
         found, missing = self.evidence[need], self.options.missing_for(need.name)
-        if need.role != "labels" and 2 * found.cells("measure") > found.cells("word") + found.cells("number"):
+        if "uncomputed" in found.seen:
             raise LeastwiseError(
-                f"Column {quoted(need.name)} holds numbers with their unit, such as {self._example(found, 'measure')}. "
-                f"Remove the units for a slope, or write C({need.name}) in the formula if the values are categories."
+                f"Column {quoted(need.name)} holds a formula with no stored value at "
+                f"{self.place(found.seen['uncomputed'].row)}. Open the workbook in a spreadsheet program, and save it."
             )
-        if need.role != "labels" and 2 * found.cells("zone name") > found.cells("word"):
-            raise LeastwiseError(
-                f"Column {quoted(need.name)} holds times with the name of a zone, such as "
-                f"{self._example(found, 'zone name')}, and such names are not unique. Write offsets, as in 09:30-05:00."
-            )
+        if need.role != "labels":
+            self._refuse_unread(need, found)
         if need.role == "labels" or (need.role == "auto" and self.holds_levels(found, missing)):
             return self._levels(need, found, missing)
-        kind = like.kind if like else "date" if found.cells("date") > found.cells("number") else "number"
-        self._refuse_strays(need, found, kind)
-        rounding = found.rounding or FLOAT_ROUNDING
+        kind = max(_KINDS, key=found.cells)
+        if like and (like.kind == "date") != (kind == "date"):
+            kind = like.kind
+        self._refuse_strays(need, found, kind, missing)
+        column = Column(
+            "date" if kind == "date" else "number", rounding=found.rounding or FLOAT_ROUNDING, missing=missing
+        )
         if kind == "date":
             return Decoder(
-                Column("date", rounding=rounding, dayfirst=self._dayfirst(need, found, like), missing=missing)
+                replace(column, dayfirst=self._dayfirst(need, found, like), unit=self._zone(need, found, like))
             )
-        return Decoder(Column("number", rounding=rounding, decimal=self._decimal(need, found, like), missing=missing))
+        return Decoder(replace(column, decimal=self._decimal(need, found, like), unit=self._unit(need, found, like)))
+
+    def _refuse_unread(self, need: Need, found: Evidence) -> None:
+        unread = {look: found.cells(look) for look in _UNREAD if look in found.seen}
+        words, figures = found.cells("word"), sum(map(found.cells, _KINDS))
+        if 2 * sum(unread.values()) > words and 10 * words > figures:  # Fewer are strays, which may also be gaps.
+            look = max(unread, key=unread.__getitem__)
+            what, remedy = _UNREAD[look]
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds {what}, such as {self._example(found, look)}. "
+                f"{remedy} for a slope, or write C({need.name}) in the formula if the values are categories."
+            )
 
     @staticmethod
     def holds_levels(found: Evidence, missing: tuple[str, ...] | None) -> bool:
-        """Words must outnumber numbers and dates, both in cells and in distinct values."""
+        """Words must outnumber numbers and times, both in cells and in distinct values."""
         if "typed" in found.seen or found.declared or "word" not in found.seen:
             return found.declared and "typed" not in found.seen
-        if not (values := found.cells("number") + found.cells("date")):
+        if not (values := sum(map(found.cells, _KINDS))):
             return True
         if "error" in found.seen:
             return False
         distinct = {look: int(which.sum()) for look, which in looks(found.texts, missing)}
-        return found.cells("word") > values and distinct["word"] > distinct.get("number", 0) + distinct.get("date", 0)
+        return found.cells("word") > values and distinct["word"] > sum(distinct.get(kind, 0) for kind in _KINDS)
 
     def _levels(self, need: Need, found: Evidence, missing: tuple[str, ...] | None) -> Decoder:
         if found.texts is None:
             return Decoder(Column("levels", missing=missing), None, np.zeros(0, np.int8))
-        labels = [clean_level(text) for text in found.texts.to_pylist()]
-        values = self._numeric_labels(found.texts, missing) if need.role == "labels" and not found.declared else None
-        if values is not None:
-            levels = list(dict.fromkeys(labels[i] for i in values))
-        else:
-            gaps = {"", *(missing if missing is not None else () if found.declared else MISSING_LEVELS)}
-            levels = [label for label in dict.fromkeys(labels) if label not in gaps]
-            if not found.declared or set(levels) == {"False", "True"}:
-                levels.sort()
-            if missing is None and "NA" in gaps and "NA" in labels:
-                self.with_na.append(need.name)
-        position = dict(zip(levels, range(len(levels))))
-        codes = np.array([position.get(label, -1) for label in labels], np.min_scalar_type(-len(levels) - 1))
-        return Decoder(Column("levels", tuple(levels), found.declared, missing=missing), found.texts, codes)
-
-    @staticmethod
-    def _numeric_labels(texts: Any, missing: tuple[str, ...] | None) -> list[int] | None:
-        """If the labels are all numbers or gaps, the positions of the numbers from least to greatest."""
-        if matches(texts, r"^(?:0|-?[1-9]\d{0,17})$").all() and missing is None:
-            return list(np.argsort(to_numpy(texts.cast("int64"))).tolist())
-        present = ~is_missing(texts, missing)
-        for mark in _MARKS.values():
-            if present.any() and is_number(texts, mark)[present].all():
-                order = np.lexsort((to_numpy(pc.rank(texts)), read_numbers(texts, mark)))
-                return list(order[present[order]].tolist())
-        return None
+        if "error" in found.seen:
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds the spreadsheet error {self._example(found, 'error')}. "
+                f"Correct it; or, {_as_missing(found.seen['error'].text, missing)}."
+            )
+        # New rows are matched to the fit's levels, which may tell two spellings apart.
+        mark = self.options.decimal or self.mark or (None if self.doubts_points else ".")
+        levels = find_levels(found.texts, found.declared, missing, not self.options.keep_rows, mark)
+        if levels.dropped_na:
+            self.with_na.append(need.name)
+        if levels.merged:
+            spellings = " and ".join(map(quoted, levels.merged))
+            self.notes.append(Note(f"In {quoted(need.name)}, spellings such as {spellings} were read as one level."))
+        return Decoder(Column("levels", levels.names, found.declared, missing=missing), found.texts, levels.codes)
 
     def _example(self, found: Evidence, look: str) -> str:
         _, row, text = found.seen[look]
-        return f"{quoted(text) if text else f'a {look}'} at {self.place(row)}"
+        typed = {"elapsed": "an elapsed time", "zoned": "a time with a zone", "local": "a time without one"}
+        return f"{quoted(text) if text else typed.get(look, f'a {look}')} at {self.place(row)}"
 
-    def _refuse_strays(self, need: Need, found: Evidence, kind: str) -> None:
-        name, other = quoted(need.name), "number" if kind == "date" else "date"
-        word = "not boolean" if need.role == "number" and kind not in found.seen else "word"
-        if not (strays := [look for look in (word, other) if look in found.seen]):
-            return
-        example, text = self._example(found, strays[0]), found.seen[strays[0]].text
-        if not text:
+    def _refuse_strays(self, need: Need, found: Evidence, kind: str, missing: tuple[str, ...] | None) -> None:
+        name, what = quoted(need.name), f"{_KINDS[kind]}s"
+        if found.declared:
             raise LeastwiseError(
-                f"Column {name} must hold {kind}s, but it holds {example}. Convert the column to {kind}s."
+                f"Column {name} holds {what} in one part of the data, and categories in another. "
+                f"Write C({need.name}) for a factor, or I({need.name}) for a slope."
             )
+        word = "not boolean" if need.role == "number" and kind not in found.seen else "word"
+        if not (strays := [look for look in (word, *_KINDS) if look != kind and look in found.seen]):
+            return
+        example, (_, row, text) = self._example(found, strays[0]), found.seen[strays[0]]
+        if not text:
+            raise LeastwiseError(f"Column {name} must hold {what}, but it holds {example}. Convert it to {what}.")
         if kind not in found.seen:
             raise LeastwiseError(
-                f"Column {name} must hold {kind}s here, but it holds {example}. Use a column of {kind}s. "
+                f"Column {name} must hold {what} here, but it holds {example}. Use a column of {what}. "
                 "A column of categories can be a predictor as it stands, and an outcome with two goes to logit."
             )
+        heading = "; or, if it is part of the header, pass start= (--start) with the first line of data"
         raise LeastwiseError(
-            f"Column {name} holds {kind}s, but also {example}. Correct it; or, if it means a missing value, pass "
-            f"missing=[{quoted(text)}] to lw.read (--missing on the command line); or, if the values are "
-            f"categories, write C({need.name}) in the formula."
+            f"Column {name} holds {what}, but also {example}. Correct it; or, {_as_missing(text, missing)}; or, if the "
+            f"values are categories, write C({need.name}) in the formula"
+            f"{provided(row < 3 and self.place(row).startswith('line'), heading)}."
         )
+
+    def _zone(self, need: Need, found: Evidence, like: Column | None) -> str | None:
+        self._refuse_mixture(need, found, "times with a zone and times without", "zoned", "local")
+        look, zone = ("zoned", "UTC") if "zoned" in found.seen else ("local", "")
+        if look not in found.seen:
+            return None
+        if like and like.unit not in (None, zone):
+            fitted, remedy = ("had none", "Drop the zone") if zone else ("had a zone", "Give the zone or the offset")
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} holds {self._example(found, look)}, but the fitted times {fitted}, so the "
+                f"two may be hours apart. {remedy}, as in 2024-12-31 13:30{provided(not zone, '+01:00')}."
+            )
+        return zone
+
+    def _unit(self, need: Need, found: Evidence, like: Column | None) -> str:
+        """The unit that the data states. In new rows it must be the fit's."""
+        if currencies := [look for look in found.seen if look.startswith("currency ")]:
+            self._refuse_mixture(need, found, "currencies", currencies[0], next(iter(currencies[1:]), ""))
+            self.units.setdefault(need.name, currencies[0].removeprefix("currency "))
+        if "elapsed" in found.seen:
+            self.units[need.name] = "days"
+            self.notes.append(Note(f"{quoted(need.name)} is an elapsed time, and counts in days: an hour is 1/24."))
+        unit = PER_CENT if "percent" in found.seen else self.units.get(need.name, "")
+        # A unit that the fit never knew is no clash, unless it changes what the figures count.
+        fitted = like.unit if like else None
+        rescaled = "elapsed" in found.seen or (fitted == PLAIN and unit == PER_CENT)
+        if unit and fitted is not None and (rescaled or fitted not in ("", PLAIN)) and not same_unit(unit, fitted):
+            now, then = map(_in_unit, (unit, fitted))
+            raise LeastwiseError(
+                f"Column {quoted(need.name)} is {now} here, and was {then} at the fit. Convert it; or, if those are "
+                "the same, give plain numbers with no unit."
+            )
+        return unit
 
     def _refuse_mixture(self, need: Need, found: Evidence, what: str, first: str, second: str) -> None:
         if first in found.seen and second in found.seen:
@@ -151,9 +203,6 @@ class Settler:
         given, seen = self.options.decimal, found.seen
         self._refuse_mixture(need, found, "decimal points and decimal commas", "point", "comma")
         self._refuse_mixture(need, found, "percentages and plain numbers", "percent", "above one")
-        if currencies := [look for look in seen if look.startswith("currency ")]:
-            self._refuse_mixture(need, found, "currencies", currencies[0], next(iter(currencies[1:]), ""))
-            self.currencies[need.name] = currencies[0].removeprefix("currency ")
         if given and (own := sole_mark(seen)) and own != given:
             example = self._example(found, "point" if own == "." else "comma")
             raise LeastwiseError(f"Column {quoted(need.name)} holds {example}, which does not fit decimal='{given}'.")
@@ -167,7 +216,7 @@ class Settler:
                 "(--decimal on the command line)."
             )
         if mark and not given and (grouped := "vague comma" if mark == "." else "vague point") in seen:
-            example = self._example(found, grouped)
+            example = quoted(seen[grouped].text)
             self.notes.append(Note(f"In {quoted(need.name)}, {example} and the like were read as thousands."))
         if mark == "," and not given:
             self.notes.append(Note("Numbers were read with a decimal comma."))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, RowError, RowsUnavailableError
+from leastwise.errors import DataChangedError, LeastwiseError, RowError, RowsUnavailableError
 from leastwise.sources.arrays import Coded, to_arrow
+from leastwise.sources.checksums import Checksums, confirm, summed
 from leastwise.sources.columns import Array, Block, Column, Need
 from leastwise.sources.decoding import Decoder
+from leastwise.sources.evidence import Survey
 from leastwise.sources.parallel import in_parallel, merge_all, run_here, run_in_turn
 from leastwise.sources.settle import Settler
-from leastwise.sources.spelling import loosely
+from leastwise.sources.spelling import loosely, plain_float
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
 from leastwise.wording import listed, quoted
@@ -36,10 +39,10 @@ def select(table: Table, needs: Iterable[Need], like: Mapping[str, Column] | Non
     if table.options.missing_in and not table.options.keep_rows:
         _require_gap_columns(table, [need.name for need in unique])
     scan = table.scan(unique, Store(), next((column.decimal for column in like.values() if column.decimal), None))
-    settler = Settler(scan.survey.columns, table.options, scan.place, scan.mark, scan.doubts_points)
+    settler = Settler(scan.survey.columns, table.options, scan.place, scan.mark, scan.doubts_points, scan.units)
     decoders = {need: settler.decoder(need, like.get(need.name)) for need in unique if need.role != "cells"}
     scan.notes += settler.all_notes()
-    scan.units = settler.currencies | scan.units
+    scan.borrowed &= not table.options.keep_rows  # Rows to predict are read once.
     return Source(table, scan, decoders)
 
 
@@ -61,7 +64,9 @@ class Source:
         columns = [(need.name, decoder.column) for need, decoder in decoders.items()]
         self.numbers = {name: column for name, column in columns if column.kind != "levels"}
         self.levels = {name: column for name, column in columns if column.kind == "levels"}
-        self.reader = _Reader(decoders, list(accumulate(scan.survey.sizes, initial=0)))
+        self.reader = _Reader(decoders, list(accumulate(scan.survey.sizes, initial=0)), scan.borrowed)
+        self.checksums: Checksums = {}
+        self.names_rows = table.index is not None  # Whether rows go by the labels of an index.
         self.size = self.reader.starts[-1]
         self.pieces = [(number, piece) for number, piece in enumerate(scan.pieces) if scan.survey.sizes[number]]
 
@@ -72,15 +77,51 @@ class Source:
     def widened(self, needs: Iterable[Need]) -> Source:
         """The same rows with more columns."""
         source = select(self.table, [*self.scan.survey.columns, *needs])
-        if source.size != self.size:
-            raise RowsUnavailableError("The data changed after the fit. Fit again on data that holds still.")
+        if source.size != self.size or any(
+            source.levels[name].levels != own.levels for name, own in self.levels.items()
+        ):
+            raise DataChangedError
+        if self.remote:  # Its pieces are the same.
+            source.checksums.update(self.checksums)
+        elif not self.table.paths:
+            confirm(self._whole_checksums(), source._whole_checksums())
         return source
+
+    def _whole_checksums(self) -> Checksums:
+        found: Checksums = {}
+        for _ in summed(self.each(lambda block: block, 1), 0, found):
+            pass
+        return found
 
     def holding(self, block: Block, index: Any = None) -> Source:
         """A source of the same columns with only these rows, in memory and apart from the table."""
-        survey = replace(self.scan.survey, sizes=(block.size,))
-        scan = replace(self.scan, pieces=[[block]], survey=survey, place=numbered_row, runner=run_here, notes=[])
+        scan = Scan([[block]], Survey((block.size,), {}), numbered_row, labelled_values=self.scan.labelled_values)
         return Source(_Detached(index), scan, self.reader.decoders)
+
+    def portable(self) -> Source:
+        """All the rows in memory, without the categories and index levels that a frame inherits from a larger one."""
+        block, decoders = self.whole(), {}
+        for need, decoder in self.reader.decoders.items():
+            column = decoder.column
+            if column.levels:
+                counts = np.bincount(block.codes[need.name].astype(np.intp) + 1, minlength=len(column.levels) + 1)[1:]
+                column = replace(
+                    column, levels=tuple(name if count else "" for name, count in zip(column.levels, counts))
+                )
+            decoders[need] = Decoder(column)
+        return Source(_Detached(_own_labels(self.table.index)), self.holding(block).scan, decoders)
+
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether the rows' labels say anything that their positions do not."""
+        index = self.table.index
+        return index is not None and not (index.dtype.kind in "iu" and np.array_equal(index, np.arange(self.size)))
+
+    def anonymous(self) -> Source:
+        """The same rows, named by position alone, for what is made to be shared."""
+        source = copy.copy(self)
+        source.names_rows, source.scan = False, replace(self.scan, place=numbered_row)
+        return source
 
     @property
     def threaded(self) -> bool:
@@ -89,11 +130,16 @@ class Source:
 
     def reduce(self, summarise: Callable[[Block], T], width: int) -> T:
         """Summarise every block and merge the summaries in row order. `width` is the numbers worked on per row."""
-        blocks = self.reader.blocks
-        run = self.scan.runner if self.remote or self.threaded else run_in_turn
+        reader, run = self.reader, self.scan.runner if self.remote or self.threaded else run_in_turn
+
+        def work(number: int, piece: Piece) -> tuple[T, Checksums]:
+            found: Checksums = {}
+            return merge_all(map(summarise, reader.blocks(number, piece, width, found))), found
+
         with self.placing_errors():
-            summary: T = run(lambda at, piece: merge_all(map(summarise, blocks(at, piece, width))), self.pieces)
-        return summary
+            summary, found = run(work, self.pieces) or (None, {})
+        confirm(self.checksums, found)
+        return cast(T, summary)
 
     def peek(self, summarise: Callable[[Block], T]) -> T:
         """Like `reduce`, over a few hundred rows from the start, middle and end."""
@@ -110,9 +156,11 @@ class Source:
 
     def each(self, work: Callable[[Block], T], width: int) -> Iterator[T]:
         """The result of `work` on every block, in row order."""
-        blocks = (block for piece in self.pieces for block in self.reader.blocks(*piece, width))
+        found: Checksums = {}
+        blocks = (block for piece in self.pieces for block in self.reader.blocks(*piece, width, found))
         with self.placing_errors():
             yield from (in_parallel if self.size > BLOCK_ROWS[0] else map)(work, blocks)
+        confirm(self.checksums, found)
 
     def whole(self) -> Block:
         """All the rows in one block, for a source that is known to be small."""
@@ -121,11 +169,18 @@ class Source:
     def level_numbers(self, name: str) -> Array:
         """For a column that was read both as labels and as numbers, the number of each label."""
         levels = self.levels[name].levels
+        if values := self.scan.labelled_values.get(name):
+            return np.array([values.get(level, plain_float(level)) for level in levels], float)
         return Decoder(self.numbers[name])(Coded(np.arange(len(levels)), to_arrow(levels)))
 
     def row_names(self, positions: Array) -> list[Any]:
         """What `exclude` calls these rows: their labels in a pandas frame, and otherwise their positions."""
-        return list((positions if self.table.index is None else self.table.index[positions]).tolist())
+        return list((self.table.index[positions] if self.names_rows else positions).tolist())
+
+    def exclusion(self, positions: Array) -> str:
+        """What to give `exclude` to leave these rows out."""
+        names = self.row_names(positions)
+        return f"data.index[{names}]" if self.has_own_labels and not self.names_rows else str(names)
 
     def positions_of(self, rows: Sequence[Any]) -> Array:
         index = self.table.index
@@ -154,6 +209,14 @@ class Source:
             raise LeastwiseError(error.message.replace("@row", self.scan.place(error.position), 1)) from None
 
 
+def _own_labels(index: Any) -> Any:
+    if index is None or (isinstance(index.dtype, np.dtype) and index.nlevels == 1):
+        return index
+    import pandas
+
+    return pandas.Index(index.tolist()).set_names(index.names)
+
+
 class _Detached(Table):
     def __init__(self, index: Any) -> None:
         self.index = index
@@ -171,6 +234,7 @@ class _Reader:
 
     decoders: dict[Need, Decoder]
     starts: list[int]
+    borrowed: bool
 
     def batches(self, number: int, piece: Piece) -> Iterator[Block]:
         start = self.starts[number]
@@ -190,11 +254,14 @@ class _Reader:
             if block.size:
                 yield block
         if start != self.starts[number + 1]:
-            raise RowsUnavailableError(
-                "The data changed between two passes over it. Fit again on data that holds still."
-            )
+            raise DataChangedError
 
-    def blocks(self, number: int, piece: Piece, width: int) -> Iterator[Block]:
+    def blocks(self, number: int, piece: Piece, width: int, found: Checksums) -> Iterator[Block]:
+        """Puts the checksums of a piece that could have changed into `found`."""
+        blocks = self._cut(number, piece, width)
+        return summed(blocks, number, found) if self.borrowed else blocks
+
+    def _cut(self, number: int, piece: Piece, width: int) -> Iterator[Block]:
         most = min(max(BLOCK_CELLS // width, BLOCK_ROWS[0]), BLOCK_ROWS[1])
         for whole in self.batches(number, piece):
             size = -(-whole.size // -(-whole.size // most))

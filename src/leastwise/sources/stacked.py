@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, Note
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.evidence import Survey
 from leastwise.sources.header import Header
 from leastwise.sources.parallel import merge_all
 from leastwise.sources.store import Store
 from leastwise.sources.table import Scan, Table
+from leastwise.sources.units import same_unit
 from leastwise.wording import quoted
 
 
 class StackedTable(Table):
-    def __init__(self, tables: list[Table], options: ReadOptions) -> None:
-        self.tables, self.options = tables, options
+    def __init__(self, tables: list[Table], options: ReadOptions, notes: Sequence[Note] = ()) -> None:
+        self.tables, self.options, self.notes = tables, options, notes
         self.paths = [path for table in tables for path in table.paths]
 
     def header_for(self, known: Sequence[str]) -> Header:
@@ -29,7 +30,7 @@ class StackedTable(Table):
         files = Survey(tuple(sum(scan.survey.sizes) for scan in scans), {})
         units: dict[str, str] = {}
         for name, unit in (pair for scan in scans for pair in scan.units.items()):
-            if units.setdefault(name, unit) != unit:
+            if not same_unit(units.setdefault(name, unit), unit):
                 raise LeastwiseError(
                     f"Column {quoted(name)} is in {quoted(units[name])} in one file and {quoted(unit)} in another. "
                     "Convert them to one unit."
@@ -45,8 +46,9 @@ class StackedTable(Table):
             pieces=[piece for scan in scans for piece in scan.pieces],
             survey=merge_all(scan.survey for scan in scans),
             place=place,
-            notes=list(dict.fromkeys(note for scan in scans for note in scan.notes)),
+            notes=[*self.notes, *dict.fromkeys(note for scan in scans for note in scan.notes)],
             units=units,
+            borrowed=any(scan.borrowed for scan in scans),
             mark=marks.pop() if len(marks) == 1 else None,
             doubts_points=any(scan.doubts_points for scan in scans),
         )

@@ -1,18 +1,22 @@
 """Data that arrives as a stream of Arrow batches: DuckDB, lazy Polars, Arrow files and any other offer of one."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.arrays import standardise
+from leastwise.sources.arrays import Batch, column_of, standardise
 from leastwise.sources.columns import Need, ReadOptions
 from leastwise.sources.files import File
 from leastwise.sources.header import Header
-from leastwise.sources.memory import PIECE_ROWS
+from leastwise.sources.memory import PIECE_ROWS, from_polars
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table
+
+_POLARS_FAILED = "Polars could not compute the lazy frame"
 
 
 class StreamTable(Table):
@@ -20,19 +24,18 @@ class StreamTable(Table):
 
     def __init__(self, data: Any, options: ReadOptions, where: str = "the data", loose: bool = False) -> None:
         self.options, store = options, Store()
-        try:
+        with _computing(f"Could not read {where} as a stream of rows"):
             reader = pa.RecordBatchReader.from_stream(data)
             self.chunks = [store.keep(table) for table in _gathered(reader)]
-        except (pa.ArrowException, OSError) as error:
-            raise LeastwiseError(f"Could not read {where} as a stream of rows: {error}") from None
         self.header = Header(reader.schema.names, where, loose)
         self.declared = reader.schema.pandas_metadata is not None or "duckdb" in type(data).__module__
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         positions = {need: self.header.find(need.name) for need in needs}
-        return self.scan_stored(
+        scan = self.scan_stored(
             store, lambda chunk: arrow_batch(next(iter(chunk)), positions, self.declared), self.chunks
         )
+        return replace(scan, borrowed=True)
 
 
 class LazyPolarsTable(Table):
@@ -40,28 +43,42 @@ class LazyPolarsTable(Table):
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self.frame, self.options = frame, options
-        self.header = Header(frame.collect_schema().names())
+        with _computing(_POLARS_FAILED):
+            self.header = Header(frame.collect_schema().names())
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         import polars
 
-        query = self.frame.select(polars.nth(sorted({self.header.find(need.name) for need in needs}) or [0]))
-        positions: dict[Need, int | str] = {need: need.name for need in needs}
+        positions = {need: self.header.find(need.name) for need in needs}
+        used = sorted({*positions.values()}) or [0]
 
-        def tables() -> Iterator[Any]:
-            yield query.clear().collect().to_arrow()
-            yield from (frame.to_arrow() for frame in query.collect_batches(chunk_size=PIECE_ROWS // 2))
+        def frames() -> Iterator[Any]:
+            with _computing(_POLARS_FAILED):
+                query = self.frame.select(polars.nth(used))
+                yield polars.DataFrame(schema=query.collect_schema())
+                yield from query.collect_batches(chunk_size=PIECE_ROWS // 2)
 
-        try:
-            return self.scan_stored(store, lambda table: arrow_batch(table, positions), tables())
-        except polars.exceptions.PolarsError as error:
-            raise LeastwiseError(f"Polars could not compute the lazy frame: {error}") from None
+        def read(frame: Any) -> Batch:
+            arrays = {need: from_polars(frame.to_series(used.index(at)), need) for need, at in positions.items()}
+            return Batch(frame.height, {need: standardise(array, need) for need, array in arrays.items()})
+
+        return replace(self.scan_stored(store, read, frames()), borrowed=True)
+
+
+@contextmanager
+def _computing(failure: str) -> Iterator[None]:
+    """Another library runs the user's query here. Each has errors of its own, and a panic in Rust is no `Exception`."""
+    try:
+        yield
+    except (LeastwiseError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise LeastwiseError(f"{failure}: {error}") from None
 
 
 def arrow_batch(table: Any, positions: dict[Need, Any], declared: bool = False) -> Batch:
-    return Batch(
-        table.num_rows, {need: standardise(table.column(at), need, declared) for need, at in positions.items()}
-    )
+    arrays = {need: standardise(column_of(table, at), need, declared) for need, at in positions.items()}
+    return Batch(table.num_rows, arrays)
 
 
 def _gathered(reader: Any) -> Iterable[Any]:

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from leastwise.errors import Note
-from leastwise.sources.arrays import Raw
+from leastwise.sources.arrays import Batch
 from leastwise.sources.columns import Array, Need, ReadOptions
 from leastwise.sources.evidence import Survey, examine
 from leastwise.sources.header import Header
@@ -19,16 +19,12 @@ from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
 from leastwise.sources.store import Store
 
 
-class Batch(NamedTuple):
-    size: int
-    arrays: dict[Need, Raw]
-
-    def survey(self, options: ReadOptions, totals: bool = False) -> Survey:
-        found = {need: examine(raw, need, options.missing_for(need.name)) for need, raw in self.arrays.items()}
-        for need, raw in self.arrays.items() if totals else ():
-            if isinstance(raw, np.ndarray) and raw.dtype.kind == "f":
-                found[need] = replace(found[need], total=finite_sum(raw))
-        return Survey((self.size,), found)
+def survey_of(batch: Batch, options: ReadOptions, totals: bool = False) -> Survey:
+    found = {need: examine(raw, need, options.missing_for(need.name)) for need, raw in batch.arrays.items()}
+    for need, raw in batch.arrays.items() if totals else ():
+        if isinstance(raw, np.ndarray) and raw.dtype.kind == "f":
+            found[need] = replace(found[need], total=finite_sum(raw))
+    return Survey((batch.size,), found, batch.skipped)
 
 
 def finite_sum(values: Array) -> float:
@@ -50,9 +46,12 @@ class Scan:
     notes: list[Note] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    labelled_values: dict[str, dict[str, Any]] = field(default_factory=dict)  # What each value label stands for.
+    sheet: str | None = None  # The name of the one that was read.
     mark: str | None = None
     doubts_points: bool = False
-    untyped: bool = False  # Whether every cell is text, numbers included.
+    dialect: tuple[str, str] | None = None  # The delimiter and the decimal mark, if every cell is text.
+    borrowed: bool = False  # Whether the pieces can still change, so that each pass must check them.
     runner: Runner = run_here
 
 
@@ -90,7 +89,7 @@ class Table(ABC):
 
         def work(chunk: Any) -> tuple[Piece, Survey]:
             batch = read(chunk)
-            return store.keep(batch), batch.survey(self.options, self.may_have_totals)
+            return store.keep(batch), survey_of(batch, self.options, self.may_have_totals)
 
         for piece, found in in_parallel(work, chunks, total):
             pieces.append(piece)
@@ -103,10 +102,10 @@ class Table(ABC):
         options = self.options
 
         def work(_: int, piece: Piece) -> Survey:
-            found = merge_all(batch.survey(options) for batch in piece)
-            return Survey((sum(found.sizes),), found.columns)
+            found: Survey = merge_all(survey_of(batch, options) for batch in piece)
+            return replace(found, sizes=(sum(found.sizes),))
 
-        return Scan(pieces, runner(work, list(enumerate(pieces))), numbered_row, runner=runner)
+        return Scan(pieces, runner(work, list(enumerate(pieces))), numbered_row, borrowed=True, runner=runner)
 
 
 def numbered_row(position: int) -> str:

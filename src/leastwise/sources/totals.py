@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import Coded, to_arrow
+from leastwise.sources.arrays import Batch, Coded, to_arrow
 from leastwise.sources.columns import Need, ReadOptions
-from leastwise.sources.layout import Layout, is_figure, is_word
-from leastwise.sources.numerals import plain_float, read_numbers
+from leastwise.sources.figures import is_figure, is_word
+from leastwise.sources.layout import Layout
+from leastwise.sources.numerals import in_ascii, read_numbers
 from leastwise.sources.settle import sole_mark
-from leastwise.sources.table import Batch, Scan, finite_sum
+from leastwise.sources.spelling import plain_float
+from leastwise.sources.table import Scan, finite_sum, survey_of
 from leastwise.wording import quoted
 
 _TOTAL = re.compile(
@@ -50,7 +52,7 @@ def finish_scan(
     if options.totals or (undecided and _holds_totals(cells, scan, layout, rescan)):
         scan.notes.append(Note(f"Left out the totals row at {scan.place(sum(scan.survey.sizes))}."))
         return scan
-    return replace(scan, pieces=[*scan.pieces, [batch]], survey=scan.survey + batch.survey(options))
+    return replace(scan, pieces=[*scan.pieces, [batch]], survey=scan.survey + survey_of(batch, options))
 
 
 def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Callable[[list[Need]], Scan]) -> bool:
@@ -65,6 +67,8 @@ def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Call
     if rows < 2 or not all(map(_TOTAL.fullmatch, words)):
         return False
     figures = {at: cell for at, cell in enumerate(cells[: len(layout.numeric)]) if is_figure(cell)}
+    if strange and not figures and any(layout.numeric):  # Its formulas were never computed.
+        return True
     used = {layout.header.find(need.name) for need in scan.survey.columns if need.role in ("auto", "number")}
     matching = _matching_sums(scan, layout, figures, bool(words))
     has_text = any(
@@ -85,11 +89,10 @@ def _holds_totals(cells: Sequence[str], scan: Scan, layout: Layout, rescan: Call
             f"the rows above. {_WAYS_OUT}"
         )
     if not matching and strange:
-        text = (
-            f"The last row is labelled {quoted(words[0])} but does not hold the sums of the rows above, so it was "
-            "kept. Pass totals=True to lw.read (--totals) to leave it out."
+        raise LeastwiseError(
+            f"The last row, {scan.place(rows)}, is labelled {quoted(words[0])}, but does not hold the sums of the rows "
+            f"above. {_WAYS_OUT}"
         )
-        scan.notes.append(Note(text, serious=True))
     return matching >= 2
 
 
@@ -102,8 +105,8 @@ def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled
         sums = np.zeros(len(needs))
         for batch in piece:
             for at, (raw, mark) in enumerate(zip(map(batch.arrays.__getitem__, needs), marks)):
-                raw = raw.spread(read_numbers(raw.values, mark), np.nan) if isinstance(raw, Coded) else raw
-                if raw.dtype.kind != "M":
+                raw = raw.spread(read_numbers(in_ascii(raw.values), mark), np.nan) if isinstance(raw, Coded) else raw
+                if raw.dtype.kind not in "Mm":
                     sums[at] += finite_sum(raw)
         return sums
 
@@ -114,7 +117,7 @@ def _matching_sums(scan: Scan, layout: Layout, figures: dict[int, str], labelled
     for need, mark, total in zip(needs, marks, sums):
         cell = figures[layout.header.find(need.name)]
         if mark != "." or (stated := plain_float(cell)) is None:  # The short way spares compiling the patterns.
-            stated = float(read_numbers(to_arrow([cell]), mark)[0])
+            stated = float(read_numbers(in_ascii(to_arrow([cell])), mark)[0])
         decimals = len(re.sub(r"\D", "", cell.partition(mark)[2])) + 2 * ("%" in cell)
         # A sheet adds unrounded values and shows rounded ones.
         slack = 10.0**-decimals * np.sqrt(sum(scan.survey.sizes)) if labelled or decimals else 0

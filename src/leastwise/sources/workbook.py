@@ -1,22 +1,26 @@
 """Excel and OpenDocument workbooks."""
 
-import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.sources.arrays import from_objects, standardise
+from leastwise.sources.arrays import Batch, from_objects, standardise
 from leastwise.sources.columns import Need, ReadOptions
+from leastwise.sources.evidence import UNCOMPUTED
 from leastwise.sources.files import File
 from leastwise.sources.header import Header
-from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout
+from leastwise.sources.layout import HEAD_ROWS, Layout, find_layout, head_of
+from leastwise.sources.markup import Markup, excel_markup, open_document_markup
 from leastwise.sources.store import Store
-from leastwise.sources.table import Batch, Scan, Table
+from leastwise.sources.table import Scan, Table
 from leastwise.sources.totals import LastRow, finish_scan
 from leastwise.wording import counted, listed, quoted, suggestion
 
@@ -27,18 +31,36 @@ MAX_CELLS = 50_000_000
 class WorkbookTable(Table):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options = file, options
-        self.has_merges = True  # Calamine cannot give an OpenDocument file's.
+        self.members: list[str] = []
         if file.magic.startswith(b"PK"):
-            with self._reading(), zipfile.ZipFile(file.seekable()) as archive:
-                self._require_small(archive)
-                self.has_merges = "content.xml" not in archive.namelist()
+            with self._archive() as archive:
+                self.members, size = archive.namelist(), sum(member.file_size for member in archive.infolist())
+            if size > MAX_UNPACKED_BYTES:
+                raise self._too_large(f"unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20:,} MB")
 
-    def _require_small(self, archive: zipfile.ZipFile) -> None:
-        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
-            raise self._too_large(f"unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20:,} MB")
-        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
-            if (cells := _extent(archive, name)) > MAX_CELLS:
-                raise self._too_large(f"has a sheet that spans {cells:,} cells, and the limit is {MAX_CELLS:,}")
+    @contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
+        with self._reading(), zipfile.ZipFile(self.file.seekable()) as archive:
+            yield archive
+
+    @cached_property
+    def _open_document(self) -> dict[str, Markup]:
+        if "content.xml" not in self.members:
+            return {}
+        with self._archive() as archive:
+            return {name: self._small(markup) for name, markup in open_document_markup(archive).items()}
+
+    def _markup(self, sheet: str) -> Markup:
+        if "xl/workbook.xml" not in self.members:
+            return self._open_document.get(sheet, Markup())
+        with self._archive() as archive:
+            return self._small(excel_markup(archive, sheet, MAX_CELLS))
+
+    def _small(self, markup: Markup) -> Markup:
+        """One stray cell far away would have all those before it laid out in memory."""
+        if markup.extent > MAX_CELLS:
+            raise self._too_large(f"has a sheet that spans {markup.extent:,} cells, and the limit is {MAX_CELLS:,}")
+        return markup
 
     def _too_large(self, cause: str) -> LeastwiseError:
         return LeastwiseError(f"The workbook {self.file.name} {cause}. Save the table alone as CSV.")
@@ -47,7 +69,7 @@ class WorkbookTable(Table):
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (CalamineError, zipfile.BadZipFile, OSError) as error:
+        except (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, KeyError, OSError) as error:
             raise LeastwiseError(
                 f"Cannot read {self.file.name} as a workbook ({error}). If it is damaged or locked, save it again; "
                 "if it is an archive, unpack it."
@@ -56,14 +78,17 @@ class WorkbookTable(Table):
     def header_for(self, known: Sequence[str]) -> Header:
         return self._find_sheet(known)[1].header
 
-    def _find_sheet(self, known: Sequence[str]) -> tuple[Any, Layout]:
+    def _find_sheet(self, known: Sequence[str]) -> tuple[Any, Layout, Markup]:
         """The sheet asked for, or else the one that holds the known columns."""
+        markups = dict(self._open_document)  # Calamine lays out all of such a file as it opens it.
         with self._reading(), self.file.open() as stream:
             book = CalamineWorkbook.from_filelike(stream)
             candidates = []
             for name in self._sheet_names(book):
-                sheet = book.get_sheet_by_name(name, load_merged_cells=self.has_merges)
-                head = [_texts(row) for row in sheet.to_python(False, HEAD_ROWS + 30, preserve_errors=True)]
+                markup = markups[name] = self._markup(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=markup.merges is None)
+                first = sheet.to_python(False, 10 * HEAD_ROWS + (self.options.start or 0), preserve_errors=True)
+                head = [cells for _, cells in head_of(enumerate(map(_texts, first)), self.options)]
                 if any(map(any, head)):
                     where = f"sheet {quoted(name)} of {self.file.name}"
                     layout = find_layout(head, range(1, len(head) + 1), known, self.options, where)
@@ -80,7 +105,7 @@ class WorkbookTable(Table):
             )
         if len(book.sheet_names) > 1 and self.options.sheet is None:
             best[0][1].notes.insert(0, Note(f"Read sheet {quoted(best[0][0].name)} of {self.file.name}."))
-        return best[0]
+        return *best[0], markups[best[0][0].name]
 
     def _sheet_names(self, book: CalamineWorkbook) -> list[str]:
         wanted, sheets = self.options.sheet, [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
@@ -96,9 +121,14 @@ class WorkbookTable(Table):
         return [str(wanted)]
 
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
-        sheet, layout = self._find_sheet(list(dict.fromkeys(need.name for need in needs)))
+        sheet, layout, markup = self._find_sheet(list(dict.fromkeys(need.name for need in needs)))
         rows = sheet.to_python(False, preserve_errors=True)
-        if self.has_merges and (filled := _fill_merged(rows, sheet.merged_cell_ranges, layout.start)):
+        for row, column in markup.uncomputed:
+            rows += ([] for _ in range(row + 1 - len(rows)))
+            rows[row] += [""] * (column + 1 - len(rows[row]))
+            rows[row][column] = UNCOMPUTED
+        merges = sheet.merged_cell_ranges if markup.merges is None else markup.merges
+        if filled := _fill_merged(rows, merges or [], layout.start):
             layout.notes.append(Note(f"Merged cells were repeated in {counted(filled, 'row')} that they span."))
         del rows[: layout.start]
         while rows and not any(cell != "" for cell in rows[-1]):
@@ -109,18 +139,16 @@ class WorkbookTable(Table):
 
         def batch(rows: list[list[Any]], needs: Sequence[Need]) -> Batch:
             columns = {need: layout.header.find(need.name) for need in needs}
-            cells = {
-                need: from_objects([_value(row[at]) if at < len(row) else None for row in rows], need)
-                for need, at in columns.items()
-            }
-            return Batch(len(rows), {need: standardise(array, need) for need, array in cells.items()})
+            cells = {need: [_value(row[at]) if at < len(row) else None for row in rows] for need, at in columns.items()}
+            return Batch(len(rows), {need: standardise(_array(cells[need], need), need) for need in needs})
 
         def scan_body(needs: Sequence[Need]) -> Scan:
             scan = self.scan_stored(store, lambda part: batch(part, needs), [rows[:-1]])
             where = f"sheet {quoted(sheet.name)} of {self.file.name}"
-            return replace(scan, place=lambda row: f"line {layout.start + row + 1} of {where}", notes=list(footnotes))
+            scan = replace(scan, notes=list(footnotes), sheet=sheet.name)
+            return replace(scan, place=lambda row: f"line {layout.start + row + 1} of {where}")
 
-        last = LastRow(_texts(rows[-1]), batch(rows[-1:], needs)) if rows else None
+        last = LastRow(_texts(rows[-1], ""), batch(rows[-1:], needs)) if rows else None
         return finish_scan(scan_body(needs), last, layout, self.options, scan_body)
 
 
@@ -135,18 +163,19 @@ def _fill_merged(rows: list[list[Any]], merges: list[Any], start: int) -> int:
     return len(filled)
 
 
+def _array(cells: list[Any], need: Need) -> Any:
+    """TRUE and FALSE go as words, to be weighed against the whole column as a text file's would be."""
+    words = need.role != "cells" and bool in map(type, cells)
+    return from_objects([str(cell) if isinstance(cell, bool) else cell for cell in cells] if words else cells, need)
+
+
 def _value(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
     return cell.value if isinstance(cell, CellError) else None if cell == "" else cell
 
 
-def _texts(row: Sequence[Any]) -> list[str]:
-    return ["" if (value := _value(cell)) is None else str(value).strip() for cell in row]
-
-
-def _extent(archive: zipfile.ZipFile, name: str) -> int:
-    """The cells that a sheet says it spans. One stray cell far away would have them all laid out in memory."""
-    with archive.open(name) as sheet:
-        found = re.search(rb'<dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"', sheet.read(4096))
-    return sum((letter - 64) * 26**at for at, letter in enumerate(found[1][::-1])) * int(found[2]) if found else 0
+def _texts(row: Sequence[Any], uncomputed: str = "0") -> list[str]:
+    """To find the layout by. A formula with no value still fills its cell."""
+    values = (uncomputed if cell is UNCOMPUTED else _value(cell) for cell in row)
+    return ["" if value is None else str(value).strip() for value in values]

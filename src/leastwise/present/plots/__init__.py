@@ -1,10 +1,10 @@
-"""Matplotlib figures, made without pyplot so that they need no display and touch no global state."""
+"""Matplotlib figures, made without pyplot so that they need no display."""
 
 from collections.abc import Callable
 
 from leastwise.errors import require_choice
 from leastwise.present.plots import estimates, fitted, residuals
-from leastwise.present.plots.canvas import Picture
+from leastwise.present.plots.canvas import DRAWING, Picture
 from leastwise.present.subject import Subject
 
 __all__ = ["plot"]
@@ -24,4 +24,5 @@ def plot(kind: str, subject: Subject) -> Picture:
     model = subject.fit.model
     kinds = [name for name, (_, models) in _KINDS.items() if model in models]
     require_choice(f"For {model}, the kind of plot", kind, kinds)
-    return _KINDS[kind][0](subject).finished()
+    with DRAWING:
+        return _KINDS[kind][0](subject).finished()

@@ -112,7 +112,7 @@ class Along:
         if self.with_data and len(self.subject.formula.predictors) > 1:
             self._crude_line(name)
         if self.subject.fit.design.is_date(name):
-            self.panel.xaxis_date()
+            self.panel.xaxis_date("UTC")
             self.panel.tick_params(axis="x", labelrotation=30)
 
     def _line(self, grid: Array, series: _Series) -> None:
@@ -123,7 +123,8 @@ class Along:
             self.entries[f"{self.subject.level} interval for the fit"] = band
             if "pi_lower" in found:
                 band = self.panel.fill_between(grid, found["pi_lower"], found["pi_upper"], alpha=0.08, **shading)
-                self.entries[f"{self.subject.level} interval for a new row"] = band
+                weight = provided(self.subject.fit.options.weights, " of median weight")
+                self.entries[f"{self.subject.level} interval for a new row{weight}"] = band
 
     def _events(self, x: Array, y: Array, series: _Series) -> None:
         """A rug of the outcomes; and their shares in bins, unless the line holds something fixed that those mix."""

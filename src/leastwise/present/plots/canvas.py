@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import textwrap
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager, rc_context
+from matplotlib import font_manager, rc_context, style
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -32,6 +35,16 @@ _WIDE_COVERAGE = (
     "WenQuanYi Zen Hei",
     "Droid Sans Fallback",
 )
+
+
+DRAWING = threading.RLock()  # Matplotlib's settings and the warning filters belong to the whole process.
+
+
+@contextmanager
+def report_style() -> Iterator[None]:
+    """Matplotlib's defaults, whatever the user's own settings."""
+    with DRAWING, style.context("default"):
+        yield
 
 
 def literal(text: str, width: int = 70) -> str:
@@ -68,7 +81,7 @@ class Picture(Figure):  # type: ignore[misc]
 
     def finished(self) -> Picture:
         for text in self.findobj(Text):
-            text.set_fontfamily(_fonts())
+            text.set(fontfamily=_fonts(), usetex=False, parse_math=True)  # As `literal` expects, and never LaTeX.
         for panel in self.axes:  # Matplotlib's own count of ticks assumes short labels.
             if isinstance(panel.xaxis.get_major_locator(), AutoLocator):
                 panel.locator_params(axis="x", nbins=int(1.2 * _inches(panel)))
@@ -77,7 +90,7 @@ class Picture(Figure):  # type: ignore[misc]
     def svg(self) -> str:
         """With text left as text, for the browser's own fonts to draw."""
         buffer = io.StringIO()
-        with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        with DRAWING, rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             self.finished().savefig(
                 buffer, format="svg", dpi=130, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
