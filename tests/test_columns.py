@@ -249,7 +249,9 @@ def test_a_code_for_a_gap_is_refused_with_both_ways_out(code, dtype, engine):
     assert fit.predict(lw.read(frame, missing=[code])).isna().sum() == 2
 
 
-@pytest.mark.parametrize("x", [[*range(400, 990, 27), 999, 999], [*range(23), 999], [92, 95, 99] * 8, [*range(-90, 20, 5), -99, -99]])
+@pytest.mark.parametrize(
+    "x", [[*range(400, 990, 27), 999, 999], [*range(23), 999], [92, 95, 99] * 8, [*range(-90, 20, 5), -99, -99]]
+)
 def test_a_code_among_its_neighbours_or_alone_is_a_value(x):
     assert lw.ols("y ~ x", {"y": Y, "x": x}).nobs == 24
 

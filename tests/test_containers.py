@@ -91,7 +91,9 @@ def test_a_workbooks_last_row_is_typed_with_the_others(tmp_path):
 
 def test_a_workbooks_elapsed_times_are_days(tmp_path):
     spans = [datetime.time(at) if at < 10 else datetime.timedelta(hours=at) for at in range(30)]
-    close(lw.ols("y ~ x", book([ROWS[0], *zip(spans, FRAME.y)], tmp_path)).params["x"], WANT.params["x"] * 24, 11)
+    as_in_ods = [f"PT{at}H00M00S" if at > 23 else datetime.time(at) for at in range(30)]
+    for cells in (spans, as_in_ods):
+        close(lw.ols("y ~ x", book([ROWS[0], *zip(cells, FRAME.y)], tmp_path)).params["x"], WANT.params["x"] * 24, 11)
 
 
 def test_only_filled_cells_count_towards_a_sheets_size(tmp_path):
@@ -124,7 +126,7 @@ def test_a_formula_with_no_stored_value_is_named(tmp_path):
 
 def test_an_open_documents_merged_cells_and_formulas(tmp_path):
     frame = FRAME.assign(g=np.repeat(["a", "b", "c"], 10))
-    frame.set_index(["g", "x"]).to_excel(path := tmp_path / "b.ods", merge_cells=True)
+    frame.set_index(["g", "x"]).to_excel(path := tmp_path / "b.ods", engine="odf", merge_cells=True)
     fit = lw.ols("y ~ x + g", path)
     close(fit.params, lw.ols("y ~ x + g", frame).params, 12)
     assert "Merged cells" in notes(fit)

@@ -318,13 +318,13 @@ def test_workbooks(suffix, tmp_path):
         ["Total", *TABLE.iloc[:, 1:3].sum()],
     ]
     rows[50][1] = str(rows[50][1])
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, "odf" if suffix == "ods" else "openpyxl") as book:
         pd.DataFrame({"About": ["Penguins"]}).to_excel(book, sheet_name="Notes", index=False)
         pd.DataFrame([row + [None] * (4 - len(row)) for row in rows]).to_excel(
             book, sheet_name="Birds", index=False, header=False
         )
     close(lw.ols(FORMULA, path).params, WANT.params, 11)
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, "odf" if suffix == "ods" else "openpyxl") as book:
         TABLE.to_excel(book, sheet_name="Old", index=False)
         TABLE.astype(object).replace({TABLE.bill_length_mm[0]: "lost"}).to_excel(book, sheet_name="New", index=False)
     refused(lambda: lw.ols(FORMULA, path), "'Old'", "sheet=")

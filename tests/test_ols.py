@@ -213,7 +213,8 @@ def test_data_changed_after_the_fit_gives_the_right_answer_or_an_error(n, holder
         data["y"][7] += 1
     else:
         data.loc[7, "y"] += 1
-    if holder is dict and n > 50:
+    copies_on_write = holder is not dict and not pd.__version__.startswith("2.")
+    if n > 50 and not copies_on_write:
         refused(lambda: fit.resid, "changed")
     else:
         assert fit.resid.equals(before)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,15 +25,11 @@ from leastwise.sources.dates import (
     ZONE_NAME,
     read_dates,
 )
-from leastwise.sources.numerals import CURRENCY, MEASURE, NOTATION, in_ascii, is_missing, is_number, matches
+from leastwise.sources.numerals import CURRENCY, MEASURE, NOTATION, PLAIN_WORD, in_ascii, is_missing, is_number, matches
 from leastwise.sources.spelling import TYPED
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
 _FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.
-# Letters alone that are no gap: the usual factor, for which no pattern need be compiled.
-_PLAIN_WORD = re.compile(
-    r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d\uff01-\uffee](?:[^\W\d\uff01-\uffee]|[ -])*"
-)
 _ERROR = r"^#[A-Z/0]+[!?]$|^Err:\d+$"
 _UNREAD = {"zone name": ZONE_NAME, "measure": MEASURE, "date-like": DATE_LIKE, "notation": NOTATION}
 UNCOMPUTED = "#a formula with no stored value"  # Stands in for such a cell of a workbook.
@@ -147,7 +142,7 @@ def _examine_typed(array: Array) -> Evidence:
 
 def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> Iterator[tuple[str, Array]]:
     """Each look that some of the texts have, and which they are."""
-    if len(texts) < 50 and not booleans and missing is None and all(map(_PLAIN_WORD.fullmatch, texts.to_pylist())):
+    if len(texts) < 50 and not booleans and missing is None and all(map(PLAIN_WORD.fullmatch, texts.to_pylist())):
         yield "word", np.ones(len(texts), bool)
         return
     rest, texts = ~is_missing(texts, missing), in_ascii(texts)

@@ -114,7 +114,8 @@ def _has_row_names(data: bytes, head: list[Record], dialect: Dialect) -> bool:
 
 def _find_delimiter(data: bytes, known: Sequence[str], options: ReadOptions) -> str:
     """CleverCSV chooses, among the delimiters that set the formula's columns apart, from the header down."""
-    headers = {delimiter: _naming(data, Dialect(delimiter), known, options) for delimiter in _DELIMITERS}
+    present = [delimiter for delimiter in _DELIMITERS if delimiter == "," or delimiter.encode() in data]
+    headers = {delimiter: _naming(data, Dialect(delimiter), known, options) for delimiter in present}
     choices = [
         delimiter for delimiter, row in headers.items() if (len(row.cells) > 1 if row else not any(headers.values()))
     ]

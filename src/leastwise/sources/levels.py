@@ -9,7 +9,15 @@ import pyarrow.compute as pc
 
 from leastwise.sources.arrays import to_numpy
 from leastwise.sources.columns import Array
-from leastwise.sources.numerals import MISSING_LEVELS, in_ascii, is_missing, is_number, matches, read_numbers
+from leastwise.sources.numerals import (
+    MISSING_LEVELS,
+    PLAIN_WORD,
+    in_ascii,
+    is_missing,
+    is_number,
+    matches,
+    read_numbers,
+)
 from leastwise.sources.spelling import TYPED, clean_level, level_key, plain_float, usual_width
 
 _INTEGER = r"^(?:0|-?[1-9]\d{0,17})$"
@@ -28,17 +36,20 @@ def find_levels(texts: Any, declared: bool, missing: Sequence[str] | None, merge
 
     `mark` is the decimal mark, where it is known.
     """
-    labels = [clean_level(text) for text in texts.to_pylist()]
-    if not declared and missing is None and matches(texts, _INTEGER).all():
+    spelled = texts.to_pylist()
+    labels = [clean_level(text) for text in spelled]
+    # The usual factor has a plain word in it, and is spared the cost of compiling patterns.
+    figures = not declared and (missing is not None or not any(map(PLAIN_WORD.fullmatch, labels[:5])))
+    if figures and missing is None and matches(texts, _INTEGER).all():
         return _numbered(labels, [labels[at] for at in np.argsort(to_numpy(texts.cast("int64"))).tolist()])
-    order = None if declared else _numeric_order(in_ascii(texts), missing)
+    order = _numeric_order(in_ascii(texts), missing) if figures else None
     gaps = {"", *(missing if missing is not None else () if declared else MISSING_LEVELS)}
     codes = {value for word in missing or () if (value := plain_float(word)) is not None}
     distinct = dict.fromkeys(labels if order is None else (labels[at] for at in order))
     kept = [label for label in distinct if label not in gaps and not (codes and level_key(label) in codes)]
     if order is None and (not declared or set(kept) == {"False", "True"}):
         kept.sort()
-    typed = {labels[at] for at in np.flatnonzero(matches(texts, f"^{TYPED}")).tolist()}
+    typed = {label for label, text in zip(labels, spelled) if text.startswith(TYPED)}
     spelling = _one_spelling(kept, typed, declared, order is not None, mark) if merge else {}
     found = _numbered([spelling.get(label, label) for label in labels], [spelling.get(label, label) for label in kept])
     twins = ((label, name) for label, name in spelling.items() if label != name and not typed)

@@ -3,7 +3,6 @@
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
@@ -62,35 +61,45 @@ def _extent(xml: bytes, enough: int) -> int:
 
 
 def open_document_markup(archive: zipfile.ZipFile) -> dict[str, Markup]:
-    sheets, markup, row, width = {}, Markup(merges=[]), 0, 0
+    sheets, sheet = {}, _OpenSheet()
     with archive.open("content.xml") as content:
         for _, element in ElementTree.iterparse(content):
             if element.tag == f"{_TABLE}table-row":
-                repeats = _count(element, "rows-repeated")
-                for column, last, cell in _cells(element):
-                    if (below := _count(cell, "rows-spanned") - 1) and markup.merges is not None:
-                        markup.merges.append(((row, column), (row + below, column)))
-                    has_value = len(cell) or any(
-                        name.startswith(_OFFICE) and "type" not in name for name in cell.attrib
-                    )
-                    if cell.get(f"{_TABLE}formula") and not has_value:
-                        markup.uncomputed.append((row, column))
-                    if has_value:
-                        width = max(width, last)
-                        markup.extent = (row + repeats) * width
-                row += repeats
+                sheet.add(element)
                 element.clear()
             elif element.tag == f"{_TABLE}table":
-                sheets[element.get(f"{_TABLE}name", "")], markup, row, width = markup, Markup(merges=[]), 0, 0
+                merges = [((top, column), (bottom, column)) for (top, column), bottom in sheet.bottoms.items()]
+                sheets[element.get(f"{_TABLE}name", "")] = Markup(sheet.height * sheet.width, sheet.uncomputed, merges)
+                sheet = _OpenSheet()
     return sheets
+
+
+class _OpenSheet:
+    def __init__(self) -> None:
+        self.row = self.height = self.width = 0
+        self.uncomputed: list[Cell] = []
+        self.bottoms: dict[Cell, int] = {}  # The last row of each merged cell.
+        self.tops: dict[int, int] = {}  # The first row of each column's latest one.
+
+    def add(self, row: Any) -> None:
+        repeats, column = _count(row, "rows-repeated"), 0
+        for cell in row:
+            filled = len(cell) or any(name.startswith(_OFFICE) and "type" not in name for name in cell.attrib)
+            formula = cell.get(f"{_TABLE}formula")
+            if (
+                (filled or formula) and cell.tag == f"{_TABLE}table-cell" and column in self.tops
+            ):  # pandas overstates its spans.
+                above = self.tops.pop(column), column
+                self.bottoms[above] = min(self.bottoms[above], self.row - 1)
+            if below := _count(cell, "rows-spanned") - 1:
+                self.tops[column], self.bottoms[self.row, column] = self.row, self.row + below
+            if formula and not filled:
+                self.uncomputed.append((self.row, column))
+            column += _count(cell, "columns-repeated")
+            if filled:
+                self.height, self.width = self.row + repeats, max(self.width, column)
+        self.row += repeats
 
 
 def _count(element: Any, what: str) -> int:
     return int(element.get(f"{_TABLE}number-{what}", 1))
-
-
-def _cells(row: Any) -> Iterator[tuple[int, int, Any]]:
-    """Each cell, with the column where it starts and the one where its repeats end."""
-    column = 0
-    for cell in row:
-        yield column, (column := column + _count(cell, "columns-repeated")), cell

@@ -154,6 +154,10 @@ def from_pandas(series: Any, need: Need) -> Any:
 def from_polars(series: Any, need: Need) -> Any:
     if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
         return from_objects(series.to_list(), need)
+    if type(series.dtype).__name__ == "Enum":  # Not every release tells Arrow that its order was chosen.
+        return pa.DictionaryArray.from_arrays(
+            series.to_physical().to_arrow(), series.dtype.categories.to_arrow(), ordered=True
+        )
     try:
         return column_of(pa.table(series.to_frame()), 0)
     except pa.ArrowException:

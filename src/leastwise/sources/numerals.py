@@ -16,6 +16,8 @@ from leastwise.sources.spelling import TYPED, usual_width
 MISSING_NUMBERS = ("", "NA", "N/A", "#N/A", "NaN", "NULL", "None", ".", "-")
 MISSING_LEVELS = ("", "NA", "#N/A")
 
+# Letters alone that are no gap, number or date.
+PLAIN_WORD = re.compile(r"(?i)(?!(?:na|nan|null|none|inf|infinity)$)[^\W\d\uff01-\uffee](?:[^\W\d\uff01-\uffee]|[ -])*")
 CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|kr|zł|Kč)"
 _GAP = "[ \u00a0\u2009\u202f]"
 _GROUPING = "[ \u00a0\u2009\u202f'’]"

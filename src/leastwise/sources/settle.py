@@ -69,7 +69,7 @@ class Settler:
         if "uncomputed" in found.seen:
             raise LeastwiseError(
                 f"Column {quoted(need.name)} holds a formula with no stored value at "
-                f"{self.place(found.seen['uncomputed'].row)}. Open the workbook in a spreadsheet program, and save it."
+                f"{self.place(found.seen['uncomputed'].row)}. Have a spreadsheet program recalculate it, and save it."
             )
         if need.role != "labels":
             self._refuse_unread(need, found)

@@ -49,6 +49,11 @@ class LazyPolarsTable(Table):
     def scan(self, needs: Sequence[Need], store: Store, mark: str | None) -> Scan:
         import polars
 
+        if [int(part) for part in polars.__version__.split(".")[:2]] < [
+            1,
+            37,
+        ]:  # It would hide an error, and stop short.
+            raise LeastwiseError("A lazy frame needs Polars 1.37 or later. Upgrade it, or call collect() first.")
         positions = {need: self.header.find(need.name) for need in needs}
         used = sorted({*positions.values()}) or [0]
 

@@ -1,10 +1,12 @@
 """Excel and OpenDocument workbooks."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -26,6 +28,7 @@ from leastwise.wording import counted, listed, quoted, suggestion
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
+_DURATION = re.compile(r"(-?)PT(\d{1,8})H(\d\d?)M(\d\d?(?:\.\d+)?)S")  # How calamine leaves ODS's past 24 hours.
 
 
 class WorkbookTable(Table):
@@ -172,6 +175,8 @@ def _array(cells: list[Any], need: Need) -> Any:
 def _value(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
+    if isinstance(cell, str) and (span := _DURATION.fullmatch(cell)):
+        return (-1 if span[1] else 1) * timedelta(hours=int(span[2]), minutes=int(span[3]), seconds=float(span[4]))
     return cell.value if isinstance(cell, CellError) else None if cell == "" else cell
 
 
