@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from leastwise.design import design
-from leastwise.sources import memory, records, source, store
+from leastwise.sources import source, store
+from leastwise.sources.formats import memory, records
 
 ROOT = Path(__file__).parent.parent
 

@@ -10,7 +10,7 @@ import pytest
 from support import close, refused
 
 import leastwise as lw
-from leastwise.models import sandwich
+from leastwise.uncertainty import sandwich
 
 SIZE = 100_000
 

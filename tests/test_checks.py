@@ -41,11 +41,13 @@ def test_planted_faults_are_found_under_their_own_name(name):
     "name", [name for name, (check, _) in FAULTS.items() if check not in ("normality", "calibration")]
 )
 def test_pasting_the_fix_settles_the_finding(name, random, monkeypatch):
-    calls, fit_model = [], lw.api.calls.fit_model
-    monkeypatch.setattr(lw.api.calls, "fit_model", lambda *given: calls.append(given) or fit_model(*given))
+    calls, fit_model = [], lw.api.calls.fit
+    monkeypatch.setattr(
+        lw.api.calls, "fit", lambda model, **given: calls.append((model, given)) or fit_model(model, **given)
+    )
     check, scenario = FAULTS[name]
     found = scenario(random, 300).check()[check]
-    model, formula, data, *_ = calls[0]
+    model, formula, data = calls[0][0], calls[0][1]["formula"], calls[0][1]["data"]
     formula, options = (found.fix, {}) if "~" in found.fix else (formula, eval(f"dict({found.fix})"))
     assert found.verdict == "matters" != getattr(lw, model)(formula, data, **options).check()[check].verdict
 

@@ -79,7 +79,7 @@ def test_rows_stay_lazy(client, tmp_path):
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
 def test_workers_read_files(client, name, tmp_path, monkeypatch):
-    monkeypatch.setattr("leastwise.sources.records.CHUNK_BYTES", 30_000)
+    monkeypatch.setattr("leastwise.sources.formats.records.CHUNK_BYTES", 30_000)
     path = tmp_path / name
     TABLE.to_csv(path) if name == "t.csv" else TABLE.to_parquet(path, row_group_size=700)
     fit = lw.ols("y ~ x + g", lw.read(path, scheduler=client.scheduler.address), cluster="id")

@@ -19,10 +19,10 @@ from hypothesis import strategies as st
 from support import close, notes, refused
 
 import leastwise as lw
-from leastwise.sources.dates import read_dates
-from leastwise.sources.evidence import looks
-from leastwise.sources.numerals import MISSING_NUMBERS, read_numbers
-from leastwise.sources.spelling import TYPED
+from leastwise.sources.cells.dates import read_dates
+from leastwise.sources.cells.evidence import looks
+from leastwise.sources.cells.numerals import MISSING_NUMBERS, read_numbers
+from leastwise.sources.cells.spelling import TYPED
 
 TABLE = pd.read_csv(ROOT / "examples/penguins.csv").dropna().iloc[::3].reset_index(drop=True)
 TABLE = TABLE[["species", "bill_length_mm", "body_mass_g", "island"]].astype({"body_mass_g": int})
@@ -332,7 +332,7 @@ def test_workbooks(suffix, tmp_path):
 
 
 def test_a_workbook_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("leastwise.sources.workbook.MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("leastwise.sources.formats.workbook.MAX_UNPACKED_BYTES", 1 << 20)
     with zipfile.ZipFile(tmp_path / "huge.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet1.xml", " " * (2 << 20))
     refused(lambda: lw.ols(FORMULA, tmp_path / "huge.xlsx"), "unpacks", "limit")

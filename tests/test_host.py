@@ -22,8 +22,8 @@ from support import close
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
+from leastwise.parallel import one_blas_thread
 from leastwise.sources import store
-from leastwise.sources.parallel import one_blas_thread
 
 PENGUINS, MASS = str(ROOT / "examples/penguins.csv"), "body_mass_g ~ flipper_length_mm + species"
 COMMAND = [sys.executable, "-m", "leastwise"]

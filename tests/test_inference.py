@@ -213,7 +213,7 @@ def test_what_cannot_be_compared_is_refused(penguins):
     refused(
         lambda: lw.compare(fit, lw.ols(MASS, penguins.assign(body_mass_g=penguins.body_mass_g + 1))), "different data"
     )
-    refused(lambda: lw.compare(fit, lw.logit("sex ~ body_mass_g", penguins, event="male")), "all ols")
+    refused(lambda: lw.compare(fit, lw.logit("sex ~ body_mass_g", penguins, event="male")), "all of one kind")
     refused(lambda: lw.compare(fit), "two or more")
 
 
@@ -318,7 +318,7 @@ def test_newey_west_is_the_same_however_the_levels_are_held(lags, random, monkey
     want = answers()[1]
     monkeypatch.setattr("leastwise.design.design.ELIMINATE_ABOVE", 4)
     close(answers()[1], want)
-    monkeypatch.setattr("leastwise.models.newey_west.MAX_JOINT", 4)
+    monkeypatch.setattr("leastwise.uncertainty.newey_west.MAX_JOINT", 4)
     fit, found = answers()
     close(found, want)
     fit.save(tmp_path / "m.json")

@@ -61,7 +61,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     for content, word in (
         (text[:900], "damaged"),
         (text.replace('"nobs": 189', '"nobs": 188'), "damaged"),
-        (json.dumps(json.loads(text) | {"version": 2}), "newer"),
+        (json.dumps(json.loads(text) | {"version": 3}), "newer"),
         ("y,x\n1,2", "not a saved"),
         ("[" * 100_000, "not a saved"),
     ):

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from types import FrameType
 
 from leastwise.wording import listed, printable
@@ -41,7 +42,11 @@ class ConstantOutcomeError(LeastwiseError):
 
 
 class SeparationError(LeastwiseError):
-    """A logistic model's likelihood has no maximum that can be found."""
+    """A likelihood has no maximum that can be found."""
+
+
+class MissingMemberError(LeastwiseError, AttributeError):
+    """A result was asked for what only other models have."""
 
 
 class LeastwiseWarning(UserWarning):
@@ -54,6 +59,7 @@ class Note:
 
     text: str
     serious: bool = False
+    code: str = ""  # For a program that must tell this note from others.
 
     def __str__(self) -> str:
         return printable(self.text)
@@ -77,3 +83,8 @@ def announce(notes: Iterable[Note]) -> None:
 def require_choice(option: str, value: object, choices: Sequence[object]) -> None:
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         raise LeastwiseError(f"{option} must be {listed([repr(c) for c in choices], 12, 'or')}, not {value!r}.")
+
+
+def require_alpha(alpha: float) -> None:
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise LeastwiseError(f"alpha must lie between 0 and 1, as 0.05 does for a 95% interval, not {alpha!r}.")

@@ -7,13 +7,10 @@ a coefficient of 0, a constant outcome is predicted as that constant, and separa
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy.special import expit, log_expit
-
-from leastwise.design.masking import Mask
-from leastwise.models.precision import solve_reliably
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -22,16 +19,11 @@ try:
 except ImportError as error:
     raise ImportError("leastwise.sklearn needs scikit-learn. Install leastwise with its `sklearn` extra.") from error
 
-from leastwise.api.calls import fit_model
-from leastwise.api.reading import read
-from leastwise.api.result import Result
-from leastwise.design.learn import learn
-from leastwise.errors import ConstantOutcomeError, LeastwiseError, SeparationError, warn
-from leastwise.formula import parse, spell
-from leastwise.models.fit import Options
-from leastwise.models.fitting import needs_of
-from leastwise.numerics.doubledouble import Array
-from leastwise.sources import open_table, select
+from leastwise.api.public import ConstantOutcomeError, LeastwiseError, Result, SeparationError, fit, read
+from leastwise.errors import warn
+from leastwise.formula import spell
+
+Array: TypeAlias = np.ndarray[Any, Any]
 
 __all__ = ["LinearRegression", "LogisticRegression"]
 
@@ -51,13 +43,17 @@ def _unused(name: str, names: list[str]) -> str:
     return _unused(f"{name}_", names) if name in names else name
 
 
-def _independent_columns(text: str, data: dict[str, Array], weights: str | None) -> list[str]:
-    formula, mask = parse(text), Mask(weights)
-    learned = learn(select(open_table(data), needs_of("ols", formula, mask)), formula, mask)
-    kept = solve_reliably(learned.frame, learned.gram)[0].solution.kept
-    return [
-        column.term[0].columns[0] for column, keep in zip(learned.frame.design.columns, kept) if keep and column.term
-    ]
+def _independent_columns(rows: Array, intercept: bool) -> list[int]:
+    """Those that the columns before them do not determine, for a table that is wider than it is long."""
+    basis, kept = np.full((int(intercept), len(rows)), len(rows) ** -0.5), []
+    for at, column in enumerate(rows.T.astype(float)):
+        left = centred = column - column[0] * intercept
+        for _ in range(2):  # The second round restores what rounding cost the first.
+            left = left - (basis @ left) @ basis
+        if (size := np.linalg.norm(left)) > 1e-7 * np.linalg.norm(centred):
+            basis = np.vstack([basis, left / size])
+            kept.append(at)
+    return kept
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -70,7 +66,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """A pickled estimator goes into production, so it takes none of the training rows along."""
         state = copy.copy(super().__getstate__())
         if isinstance(state.get("result_"), Result):
-            state["result_"] = state["result_"]._without_rows()
+            state["result_"] = state["result_"].without_rows()
         return dict(state)
 
     def _column_names(self, count: int) -> list[str]:
@@ -78,38 +74,43 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = [str(name) for name in getattr(self, "feature_names_in_", ())]
         return names if all(names) and len({*names, "Intercept"}) == count + 1 else [f"x{at}" for at in range(count)]
 
+    def _kind_of(self, weights: Array) -> str:
+        return "weights"
+
     def _fit(self, model: str, X: Array, y: Array, sample_weight: Any) -> tuple[Array, float]:
         """The slopes and the intercept."""
         names = self._column_names(X.shape[1])
         outcome, weight = _unused("y", names), None if sample_weight is None else _unused("weight", names)
         data, counted_rows = dict(zip(names, X.T)) | {outcome: y}, y
+        counted, options = np.ones(len(y), bool), dict[str, Any]()
         if weight:
             data[weight] = _weights(sample_weight, len(X))
-            counted_rows = y[data[weight] != 0]
+            counted, options = data[weight] != 0, {self._kind_of(data[weight]): weight}
+            counted_rows = y[counted]
 
         def formula(used: list[str]) -> str:
             return f"{outcome} ~ {' + '.join([*([] if self.fit_intercept else ['0']), *map(spell, used)]) or '1'}"
 
         used = names
         if len(counted_rows) < len(names) + self.fit_intercept:
-            used = _independent_columns(formula(names), data, weight)
+            used = [names[at] for at in _independent_columns(X[counted], self.fit_intercept)]
             warn(
                 f"There are too few rows ({len(counted_rows)}) for {len(names)} columns. "
                 f"The last {len(names) - len(used)} that add nothing get 0."
             )
         table = read(data, missing=[])  # An array of numbers has no codes for a gap, and no option to say so.
         try:
-            self.result_ = fit_model(model, formula(used), table, Options(weight))
+            self.result_ = fit(model, formula(used), table, **options)
         except SeparationError:
             warn("The classes show separation, so these are Firth's penalised estimates.")
-            self.result_ = fit_model(model, formula(used), table, Options(weight, firth=True))
+            self.result_ = fit(model, formula(used), table, firth=True, **options)
         except ConstantOutcomeError:
             if model == "logit" or (y.any() and not self.fit_intercept):
                 raise
             warn("The outcome is constant, so it is predicted as that constant, and result_ is None.")
             self.result_ = None
             return np.zeros(len(names)), float(counted_rows[0])
-        params = np.nan_to_num(self.result_._fit.coefficients.known).tolist()
+        params = [row["estimate"] or 0.0 for row in self.result_.to_dict()["coefficients"]]
         intercept = params.pop(0) if self.fit_intercept else 0.0
         slopes = dict(zip(used, params))
         return np.array([slopes.get(name, 0.0) for name in names]), intercept
@@ -134,6 +135,10 @@ class LinearRegression(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Logistic regression for two classes. After `fit`, `result_` is the full result, for the event `classes_[1]`."""
+
+    def _kind_of(self, weights: Array) -> str:
+        """The coefficients are the same either way, and only the errors of `result_` differ."""
+        return "freq_weights" if np.array_equal(weights, np.rint(weights)) else "survey_weights"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

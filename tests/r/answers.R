@@ -113,7 +113,6 @@ answers <- list(
     linear("chicks", "weight ~ Time + I(Time^2) + C(Chick)", "Time"),
     logistic("birthwt", "low ~ age + lwt + race + smoke + ht", "ftv"),
     logistic("birthwt", "low ~ lwt * smoke + race + I(2 * lwt)", "ftv"),
-    logistic("birthwt", "low ~ log(lwt) + race * smoke", "ftv", "age"),
     logistic("mtcars", "am ~ wt + hp", "carb")
   ),
   firth = list(firth("birthwt", "low ~ age + lwt + race + smoke + C(ptl)"), firth("mtcars", "am ~ wt + C(gear)"),

@@ -2,28 +2,21 @@
 
 import json
 import sys
+import unicodedata
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import leastwise
-from leastwise.api.calls import fit_model, load
-from leastwise.api.models import LinearResult
+from leastwise.api.public import LinearResult, Records, compare_records, correlate_records, load
+from leastwise.api.public import fit as fit_model
 from leastwise.cli.options import Alpha, Data, Json, Modelling, assignments, modelling, reader, with_flags
-from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce
-from leastwise.inference import comparison, correlation
-from leastwise.models.covariance import Columns, require_alpha
-from leastwise.models.fitting import fit_table
-from leastwise.present import summary
-from leastwise.present.output import format_of, refuse_overwriting, replacing
-from leastwise.present.records import as_records, fit_record
-from leastwise.present.relations import relations
+from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce, require_alpha
 from leastwise.present.text import aligned, figure, wrapped
-from leastwise.sources import DataFile, Header, open_new_rows, open_table
-from leastwise.sources.files import local_path
-from leastwise.wording import p_figure, printable
+from leastwise.wording import p_figure, printable, quoted, suggestion
+from leastwise.writing import PLOT_SUFFIXES, format_of, local_path, refuse_overwriting
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -49,7 +42,7 @@ def fit(
     data: Data,
     formula: Annotated[str, Argument(help='Such as "y ~ x + C(group)".', show_default=False)],
     chosen: Modelling,
-    read: Callable[[Any], DataFile],
+    read: Callable[[Any], Any],
     unit: Annotated[list[str] | None, Option(help="A column's unit.", metavar="COLUMN=UNIT")] = None,
     label: Annotated[list[str] | None, Option(help="What to call a column.", metavar="COLUMN=TEXT")] = None,
     checks: Annotated[bool, Option(help="Check the assumptions, and say what the fit means.")] = True,
@@ -70,7 +63,7 @@ def fit(
     """Fit a model, check it, and say what it means."""
     require_alpha(alpha)
     if plot:
-        format_of(plot, (".png", ".svg", ".pdf", ".jpg"))
+        format_of(plot, PLOT_SUFFIXES)
     outputs = [local_path(path).resolve() for path in (plot, report, save) if path]
     if len(set(outputs)) < len(outputs):
         raise LeastwiseError("--plot, --report and --save name the same file. Give each its own.")
@@ -78,8 +71,8 @@ def fit(
         refuse_overwriting(path, [local_path(data)])
     units, labels = assignments("--unit", unit), assignments("--label", label)
     with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):  # The notes are part of what is printed.
-        result = fit_model(chosen.model, formula, read(data), chosen.options, chosen.exclude, units, labels)
-    findings, extras = result.check() if checks else None, {}
+        result = fit_model(chosen.model, formula, read(data), units=units, labels=labels, **chosen.options)
+    extras = {}
     if explain or standardized:
         extras["explanation"] = result.explain(standardized=standardized, alpha=alpha)
     if steps:
@@ -87,10 +80,9 @@ def fit(
             raise LeastwiseError("--steps works a least-squares fit. Drop it, or drop --model.")
         extras["steps"] = result.steps(alpha)
     if as_json:
-        print(json.dumps(fit_record(result._fit, alpha, findings or ()) | extras, allow_nan=False, indent=1))
+        print(json.dumps(result.to_dict(alpha, checks=checks) | extras, allow_nan=False, indent=1))
     else:
-        meaning = relations(result._subject(alpha), 3) if checks and "explanation" not in extras else []
-        print(summary.summary(result._fit, result._naming, alpha, findings, meaning))
+        print(result.summary(alpha, checks=checks, meaning=checks and "explanation" not in extras))
         for name, text in extras.items():
             print("", *([text] if name == "steps" else wrapped(*text.split("\n"))), sep="\n")
     if save:
@@ -98,16 +90,14 @@ def fit(
     if report:
         result.report(report, alpha=alpha)
     if plot:
-        picture = result.plot(plot_kind, alpha=alpha)
-        with replacing(plot, result._frame.source.table.paths) as temporary:
-            picture.savefig(temporary, dpi=150)
+        result.save_plot(plot, plot_kind, alpha=alpha)
 
 
 @app.command()
 @with_flags(read=reader)
 def predict(
     model: Annotated[str, Argument(help="A file written by leastwise fit --save.", show_default=False)],
-    read: Callable[[Any], DataFile],
+    read: Callable[[Any], Any],
     data: Annotated[
         list[str] | None, Argument(help="The rows to predict, or - for standard input.", show_default=False)
     ] = None,
@@ -117,9 +107,6 @@ def predict(
     alpha: Alpha = 0.05,
 ) -> None:
     """Predict from a saved model, in the outcome's own units, with intervals."""
-    from leastwise.cli.scoring import Scoring
-    from leastwise.cli.writing import write_csv, write_file, write_json
-
     if not data and not at:
         raise LeastwiseError("Give a file of rows to predict, or one case as --at COLUMN=VALUE.")
     if at and any("=" not in word for word in data or ()):
@@ -128,23 +115,21 @@ def predict(
         raise LeastwiseError("--json prints to standard output. Drop --output, or drop --json.")
     result = load(model)
     new: Any = {name: [value] for name, value in assignments("--at", [*at, *(data or ())]).items()} if at else data
-    if at:
-        known = Header([*result._fit.design.formula.predictors, result._fit.options.weights or ""])
-        for name in new:
-            known.find(name)  # Refuses a misspelt column.
-    table = open_new_rows(read(new), result._fit.design.formats)
+    for name in new if at else ():
+        if _plain(name) not in map(_plain, result.inputs):
+            raise LeastwiseError(
+                f"The model has no column {quoted(name)}. {suggestion(name, result.inputs, 'columns')}"
+            )
     if output:
-        refuse_overwriting(output, [*table.paths, local_path(model)])
-    scoring = Scoring(result, table, alpha)
-    if output:
-        write_file(scoring, output)
-    elif as_json:
-        write_json(scoring, sys.stdout)
-    elif at:
-        print(scoring.describe())
+        refuse_overwriting(output, [local_path(model)])
+    if at and not output and not as_json:
+        print(result.describe_case(read(new), alpha=alpha))
     else:
-        write_csv(scoring, sys.stdout.buffer)
-    announce(scoring.notes())
+        result.predict_to(output or sys.stdout.buffer, read(new), alpha=alpha, format="json" if as_json else "csv")
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
 
 
 @app.command()
@@ -153,34 +138,34 @@ def compare(
     data: Data,
     formulas: Annotated[list[str], Argument(help="Two or more formulas.", show_default=False)],
     chosen: Modelling,
-    read: Callable[[Any], DataFile],
+    read: Callable[[Any], Any],
     as_json: Json = False,
 ) -> None:
     """Compare models on the rows that all of them use."""
-    models = fit_table(chosen.model, formulas, open_table(read(data)), chosen.options, chosen.exclude)
-    columns, notes = comparison.compare(models)
-    notes = [*dict.fromkeys(note for model, _ in models for note in model.notes if note.serious), *notes]
+    found = compare_records(chosen.model, formulas, read(data), **chosen.options)
     if not as_json:
-        print(*(printable(f"({number}) {formula}") for number, formula in enumerate(formulas, 1)), "", sep="\n")
-    names = {"formula": formulas} if as_json else {"": [f"({number})" for number in range(1, len(formulas) + 1)]}
-    _print_table(names | columns, notes, as_json, 1)
+        for number, row in enumerate(found.rows):
+            print(printable(f"({number + 1}) {row.pop('formula')}"))
+            found.rows[number] = {"": f"({number + 1})"} | row
+        print()
+    _print_table(found, as_json, 1)
 
 
 @app.command()
 @with_flags(read=reader)
 def correlate(
     data: Data,
-    read: Callable[[Any], DataFile],
+    read: Callable[[Any], Any],
     columns: Annotated[list[str] | None, Argument(help="By default, all the numeric ones.", show_default=False)] = None,
     as_json: Json = False,
     alpha: Alpha = 0.05,
 ) -> None:
     """Pearson's correlation for each pair of columns."""
-    _print_table(*correlation.correlate(open_table(read(data)), columns or None, alpha), as_json, 2)
+    _print_table(correlate_records(read(data), columns or None, alpha=alpha), as_json, 2)
 
 
-def _print_table(columns: Columns, notes: Sequence[Note], as_json: bool, left: int) -> None:
-    records = as_records(columns)
+def _print_table(found: Records, as_json: bool, left: int) -> None:
+    records, notes = found.rows, found.notes
     if as_json:
         print(json.dumps(records, allow_nan=False, indent=1))
         announce(Note(note.text, serious=True) for note in notes)
@@ -195,6 +180,8 @@ def _print_table(columns: Columns, notes: Sequence[Note], as_json: bool, left: i
             return figure(value, None, 4)
         return p_figure(value) if name == "p" else f"{value:.4f}"
 
-    print(*aligned([list(columns), *([cell(*pair) for pair in record.items()] for record in records)], left), sep="\n")
+    print(
+        *aligned([list(records[0]), *([cell(*pair) for pair in record.items()] for record in records)], left), sep="\n"
+    )
     if notes:
         print("", *wrapped(*map(str, notes)), sep="\n")

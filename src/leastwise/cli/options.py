@@ -8,11 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from leastwise.api.calls import Normal
-from leastwise.api.reading import read
-from leastwise.errors import LeastwiseError, require_choice
+from leastwise.api.public import Normal, read
+from leastwise.errors import LeastwiseError
 from leastwise.formula.tokens import split_assignment
-from leastwise.models.fit import Options
 from leastwise.wording import quoted
 
 Data = Annotated[str, Argument(help="A file, a folder of Parquet files, or - for standard input.", show_default=False)]
@@ -59,47 +57,50 @@ def reader(
 
 class Modelling(NamedTuple):
     model: str
-    options: Options
-    exclude: list[int] | None
+    options: dict[str, Any]
 
 
 def modelling(
-    model: Annotated[str, _fitting("ols (the default), logit or bayes.")] = "ols",
-    weights: Annotated[str | None, _fitting("The column of weights.", metavar="COLUMN")] = None,
-    cov: Annotated[str, _fitting("Standard errors: classical, HC0 to HC3, or HAC.")] = "classical",
+    model: Annotated[
+        str | None, _fitting("ols (the default), logit, poisson, negbin, glm, ordinal, multinomial or bayes.")
+    ] = None,
+    family: Annotated[str | None, _fitting("For glm: gaussian, binomial, poisson, negbin or gamma.")] = None,
+    link: Annotated[str | None, _fitting("For glm: identity, log, logit, probit, cloglog or inverse.")] = None,
+    trials: Annotated[str | None, _fitting("What the outcome is a count out of.", metavar="COLUMN")] = None,
+    exposure: Annotated[str | None, _fitting("What a rate is per unit of.", metavar="COLUMN")] = None,
+    weights: Annotated[str | None, _fitting("Each row's precision.", metavar="COLUMN")] = None,
+    freq_weights: Annotated[str | None, _fitting("How many identical rows each one is.", metavar="COLUMN")] = None,
+    survey_weights: Annotated[str | None, _fitting("How many each row stands for.", metavar="COLUMN")] = None,
+    cov: Annotated[str | None, _fitting("Standard errors: classical, HC0 to HC3, or HAC.")] = None,
     lags: Annotated[int | None, _fitting("Lags for --cov HAC.")] = None,
     cluster: Annotated[str | None, _fitting("Cluster the standard errors by this column.", metavar="COLUMN")] = None,
     exclude: Annotated[list[str] | None, _fitting("Rows to leave out, counting from 0.", metavar="ROW,...")] = None,
     event: Annotated[str | None, _fitting("For logit: the outcome's value to model.")] = None,
     firth: Annotated[bool, _fitting("For logit: Firth's penalty, which fits under separation.", "--firth")] = False,
+    order: Annotated[
+        list[str] | None, _fitting("For ordinal: the values from lowest to highest, with commas or repeated.")
+    ] = None,
+    reference: Annotated[str | None, _fitting("For multinomial: the value that others are compared with.")] = None,
     prior: Annotated[
         list[str] | None, _fitting("For bayes: a coefficient's normal prior.", metavar="NAME=MEAN,SD")
     ] = None,
 ) -> Modelling:
-    require_choice("--model", model, ("ols", "logit", "bayes"))
-    likelihood = {"--weights": weights, "--cov": cov != "classical", "--cluster": cluster, "--lags": lags is not None}
-    for models, flags in (
-        (("logit",), {"--event": event, "--firth": firth}),
-        (("bayes",), {"--prior": prior}),
-        (("ols", "logit"), likelihood),
-    ):
-        if model not in models and (given := [flag for flag, value in flags.items() if value]):
-            raise LeastwiseError(f"{given[0]} goes with --model {' or '.join(models)}, not {model}.")
+    options = {name: value for name, value in locals().items() if name not in ("model", "prior")}
     rows = [row for text in exclude or () for row in re.split(r"[\s,\[\]]+", text) if row]
     if wrong := [row for row in rows if not (row.isdecimal() and len(row) < 19)]:
         raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
-    priors = dict(map(_prior, prior or ()))
-    return Modelling(model, Options(weights, cov, lags, cluster, event, firth, priors), list(map(int, rows)) or None)
+    options |= {"exclude": list(map(int, rows)) or None, "priors": dict(map(_prior, prior or ())) or None}
+    options["order"] = order[0].split(",") if order and len(order) == 1 else order or None
+    return Modelling(model or ("glm" if family else "ols"), options | {"firth": firth or None})
 
 
-def _prior(text: str) -> tuple[str, tuple[float, float]]:
+def _prior(text: str) -> tuple[str, Normal]:
     name, _, numbers = text.rpartition("=")
     try:
         mean, sd = map(float, numbers.split(","))
     except ValueError:
         raise LeastwiseError(f"--prior takes NAME=MEAN,SD, as in x=0,2.5, not {quoted(text)}.") from None
-    Normal(mean, sd)
-    return name.strip(), (mean, sd)
+    return name.strip(), Normal(mean, sd)
 
 
 def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, str]:

@@ -15,7 +15,7 @@ from leastwise.design.structure import Part, Structure
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, Variable
 from leastwise.numerics.doubledouble import Array
-from leastwise.sources.spelling import level_key
+from leastwise.sources.cells.spelling import level_key
 from leastwise.wording import quoted, suggestion
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, product
 from math import comb, prod
@@ -24,7 +24,7 @@ ELIMINATE_ABOVE = 100  # Levels.
 class Design:
     structure: Structure
     numbers: Mapping[str, Column]  # The numeric columns that the formula reads.
-    labels: Mapping[str, Column]  # And the others, whose levels are in `factors`.
+    texts: Mapping[str, Column]  # And the others, whose levels are in `factors`.
     factors: tuple[Factor, ...]
     learned: Mapping[Expression, Recurrence]
     centres: Array  # What is subtracted from each atom.
@@ -38,7 +38,7 @@ class Design:
     @property
     def formats(self) -> dict[str, Column]:
         """How each column was read, which is how it is read in new rows."""
-        return {**self.labels, **self.numbers}
+        return {**self.texts, **self.numbers}
 
     @property
     def outcome_centre(self) -> float:
@@ -133,7 +133,7 @@ class Design:
 
     def is_tied(self, factor: Factor) -> bool:
         """Whether a column of the factor is also used as a number, which must then change along with it."""
-        return any(name in atom.columns for atom in self.structure.atoms[:-1] for name in factor.variable.columns)
+        return any(name in atom.columns for atom in self.structure.predictor_atoms for name in factor.variable.columns)
 
     def is_date(self, column: str) -> bool:
         return self.numbers[column].kind == "date"
@@ -183,6 +183,12 @@ class Design:
         raw[self._coding] = weights
         return raw
 
+    def with_offset(self, raw: Array) -> Array:
+        """Weights on raw columns whose first column is a linear predictor's, in which an offset has the weight 1."""
+        if self.structure.offset is not None:
+            raw[self.structure.offset, 0] = 1
+        return raw
+
     @cached_property
     def uncentring(self) -> Array:
         """The user's coefficients from the working ones."""
@@ -223,6 +229,23 @@ class Design:
             targets = [products[n][0] for n in wanted]
             result[np.ix_(basis, wanted)] = express(targets, [self.columns[at] for at in basis], self.factors)
         return result
+
+    def sum_coding(self) -> Array:
+        """The coefficients that Sum coding would give, from the actual ones. Type 3 tests are about those."""
+
+        def sum_coded(factor: Factor) -> Factor:
+            return Factor(replace(factor.variable, sum_coded=True, reference=None), factor.levels)
+
+        factors = tuple(
+            factor if at == self.eliminated else sum_coded(factor) for at, factor in enumerate(self.factors)
+        )
+        summed = replace(self, factors=factors, may_eliminate=self.eliminated is not None).columns
+        coding = np.eye(len(self.columns))
+        for numbers in {column.numbers for column in summed if column.contrasts}:
+            same = [at for at, column in enumerate(summed) if column.numbers == numbers]
+            targets = [self.columns[at].contrasts for at in same]
+            coding[np.ix_(same, same)] = express(targets, [summed[at] for at in same], factors)
+        return coding
 
     @cached_property
     def order(self) -> Array:

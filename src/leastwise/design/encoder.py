@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from operator import mul
@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expressions import STEP, UndefinedError, evaluate
 from leastwise.design.masking import Census, Fault, Mask, tally_faults
-from leastwise.design.rows import Rows
+from leastwise.design.rows import Kind, Rows
 from leastwise.design.structure import Monomial
 from leastwise.errors import RowError
 from leastwise.numerics.doubledouble import DD, Array, Real, power
@@ -24,7 +24,7 @@ _LARGEST = 1e100  # Beyond this, sums of squares come near overflow.
 
 
 class Encoder:
-    """`outcome` is whether to read the outcome, or for one made of labels, the number that each stands for."""
+    """`outcome` is whether to read the outcome, or for one made of levels, the number that each stands for."""
 
     def __init__(self, design: Design, levels: Mapping[str, Column], mask: Mask, outcome: bool | Array) -> None:
         self.design, self.mask, self.outcome = design, mask, outcome
@@ -51,8 +51,7 @@ class Encoder:
                     yield from structure.atoms[atom].columns
         for factor in self.design.factors:
             yield from () if factor.column else factor.variable.columns
-        if self.mask.weights:
-            yield self.mask.weights
+        yield from self.mask.numbers
 
     def __call__(self, block: Block, precise: bool = False) -> Rows:
         return self.encode(block, precise)[0]
@@ -73,7 +72,17 @@ class Encoder:
         for span in self.off_centre:
             rows.features[span] -= self.centres[span]
         rows.features[-1] = 1.0
+        if "trials" in rows.kinds:
+            self._divide_by_trials(rows)
         return rows, census
+
+    def _divide_by_trials(self, rows: Rows) -> None:
+        trials, label = rows.kinds["trials"], self.design.formula.outcome.expression
+        if (wrong := (rows.outcome < 0) | (rows.outcome > trials * (1 + 1e-12))).any():
+            row = int(wrong.argmax())
+            cause = f"{label} is {rows.outcome[row]:g} out of {trials[row]:g} trials at @row"
+            raise RowError(int(rows.positions[row]), f"{cause}. A count must lie from 0 to its trials: correct it.")
+        rows.features[self.design.structure.outcome] = np.minimum(rows.outcome / trials, 1)
 
     def select(self, block: Block) -> tuple[Rows, dict[str, Real], Census]:
         """The rows that count, with their features still to be computed, and their numeric columns."""
@@ -92,10 +101,28 @@ class Encoder:
             codes = [values[kept] for values in codes]
         high = low if spotless else buffer[:count].max(axis=1, initial=-np.inf)
         columns = dict(zip(self.names, buffer))
-        weights = columns[self.mask.weights].copy() if self.mask.weights else None
-        rows = Rows(design, buffer[len(self.extra) :], codes, weights, block, kept)
+        rows = Rows(design, buffer[len(self.extra) :], codes, None, block, kept)
         self._require_usable(rows, columns, low.tolist(), high.tolist())
+        if self.mask.numbers or self.mask.trials:
+            with self.explaining(rows):
+                rows.kinds = dict(self._kinds(rows, columns))
+            rows.weights = rows.product(*rows.kinds)
         return rows, columns, Census(counts, low, high)
+
+    def _kinds(self, rows: Rows, columns: dict[str, Array]) -> Iterator[tuple[Kind, Array]]:
+        """Copies of the columns, since one that is also a predictor is about to be centred."""
+        mask = self.mask
+        if mask.weights:
+            yield "survey" if mask.survey else "precision", columns[mask.weights] * (mask.survey or 1.0)
+        if mask.copies:
+            copies = columns[mask.copies]
+            if not mask.spotless and (broken := copies != np.rint(copies)).any():
+                cause = f"freq_weights count rows, but {quoted(mask.copies)} is {copies[broken][0]:g} at @row."
+                advice = "Use survey_weights for shares of a population, or weights for precisions."
+                raise RowError(int(rows.positions[broken.argmax()]), f"{cause} {advice}")
+            yield "copies", copies.copy()
+        if mask.trials:
+            yield "trials", evaluate(mask.trials, columns, {}) * np.ones(rows.size)
 
     def _numbers(self, block: Block, name: str) -> Array:
         if self.outcome is not True and name == self.design.structure.atoms[-1].value:
@@ -122,14 +149,27 @@ class Encoder:
         if np.isnan(low).any():
             yield "missing", self.names, np.isnan(buffer[: len(self.names)])
         doubtful = {factor.name: values for factor, values in zip(self.design.factors, codes) if values.min() < 0}
-        for name in dict.fromkeys([*doubtful, *self.mask.labels]):
+        for name in dict.fromkeys([*doubtful, *self.mask.required]):
             if block.codes[name].min() < 0:
                 yield "missing", [name], block.codes[name][None] < 0
-        if self.mask.weights and not low[at := self.names.index(self.mask.weights)] > 0:
-            yield "weightless", (), buffer[at, None] == 0
+        for at in map(self.names.index, self.mask.weight_columns):
+            if not low[at] > 0:
+                yield "weightless", (), buffer[at, None] == 0
+        if trials := self.mask.trials:
+            columns = dict(zip(self.names, buffer))
+            with suppress(UndefinedError):  # It is explained once the rows are known.
+                sizes = evaluate(trials, {name: np.nan_to_num(columns[name], nan=1) for name in trials.columns}, {})
+                if (untried := (sizes == 0) & self._has_no_count(columns)).any():
+                    yield "untried", (), untried[None]
         for name, values in doubtful.items():
             if (unseen := (values < 0) & (block.codes[name] >= 0)).any():
                 yield "unseen", [name], unseen[None]
+
+    def _has_no_count(self, columns: dict[str, Array]) -> Array:
+        """A count out of no trials is a mistake to be named, and no reason to drop its row."""
+        outcome = self.design.formula.outcome.expression
+        counts = evaluate(outcome, {name: np.nan_to_num(columns[name]) for name in outcome.columns}, {})
+        return np.asarray(counts == 0)
 
     def _require_usable(self, rows: Rows, columns: dict[str, Array], low: list[float], high: list[float]) -> None:
         for name, least, most in zip(self.names, low, high):
@@ -139,7 +179,7 @@ class Encoder:
                 if np.isinf(value):
                     fault = "an infinite value at @row. Correct it, or make it missing."
                 raise RowError(int(rows.positions[row]), f"Column {quoted(name)} holds {fault}")
-            if least < 0 and name == self.mask.weights:
+            if least < 0 and name in self.mask.weight_columns:
                 value = columns[name][row := int((columns[name] < 0).argmax())]
                 cause = f"The weights in {quoted(name)} include the negative value {value:g}"
                 raise RowError(int(rows.positions[row]), f"{cause} at @row. Weights must be zero or more.")

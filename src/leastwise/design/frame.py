@@ -18,6 +18,8 @@ from leastwise.sources import Block, Need, Source
 
 T = TypeVar("T")
 
+_WORTH_THINNING, _MOST_THINNED = 100_000, 200_000  # Rows.
+
 
 @dataclass(frozen=True)
 class ModelFrame:
@@ -25,11 +27,11 @@ class ModelFrame:
     design: Design
     mask: Mask
     outcome: bool | Array = True  # As `Encoder` takes it.
-    only: Callable[[Rows], Array] | None = None  # Picks some of the rows, such as a fold's.
+    only: Callable[[Rows], Rows] | None = None  # Picks some of the rows, such as a fold's.
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.design, self.source.levels, self.mask, self.outcome)
+        return Encoder(self.design, self.source.categorical, self.mask, self.outcome)
 
     def reduce(self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0) -> T:
         """Merge the summaries of all the rows. `extra_width` is how many more numbers a row is worked into."""
@@ -37,7 +39,7 @@ class ModelFrame:
 
         def work(block: Block) -> Any:
             rows = encode(block, precise)
-            rows = rows if only is None else rows.take(np.flatnonzero(only(rows)))
+            rows = rows if only is None else only(rows)
             return summarise(rows) if rows.size else None
 
         summary: T = self.source.reduce(work, self.width(precise) + extra_width)
@@ -45,15 +47,26 @@ class ModelFrame:
 
     def holding(self, block: Block) -> ModelFrame:
         """A frame of these fitted rows alone, in memory."""
-        mask = Mask(self.mask.weights, self.mask.labels)
+        mask = replace(self.mask, excluded=Mask().excluded, spotless=False)
         return ModelFrame(self.source.holding(block), self.design, mask, self.outcome)
+
+    def thinned(self) -> ModelFrame | None:
+        """A sample of a large table, on which an iteration can get near its end at little cost."""
+        if self.source.size < _WORTH_THINNING or self.only:
+            return None
+        step, encoder = max(15, self.source.size // _MOST_THINNED) | 1, self.encoder
+        blocks = self.source.skim(lambda block: [encoder.select(block)[0].as_block()], step)
+        return self.holding(Block.stacked(blocks))
+
+    def total_weight(self) -> float:
+        return self.reduce(lambda rows: float(rows.row_weights.sum()))
 
     def width(self, precise: bool = False) -> int:
         return self.design.structure.width * (8 if precise else 1)
 
     def source_codes(self, name: str) -> Array:
         """For each level of the factor on this column, a code that stands for it in the source."""
-        levels = self.design.factor_of(name).find(self.source.levels[name].levels)
+        levels = self.design.factor_of(name).find(self.source.categorical[name].levels)
         known, first = np.unique(levels, return_index=True)
         return np.asarray(first[known >= 0])
 
@@ -69,8 +82,8 @@ class ModelFrame:
                     setting.numbers[name] = self.source.level_numbers(name)[value]
         return setting
 
-    def with_labels(self, names: Sequence[str]) -> ModelFrame:
-        """The same rows, with further columns read as labels."""
-        if all(name in self.source.levels for name in names):
+    def with_levels(self, names: Sequence[str]) -> ModelFrame:
+        """The same rows, with further columns read as levels."""
+        if all(name in self.source.categorical for name in names):
             return self
-        return replace(self, source=self.source.widened([Need(name, "labels") for name in names]))
+        return replace(self, source=self.source.widened([Need(name, "levels") for name in names]))

@@ -14,6 +14,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.limits import dense_columns, require_small_design
 from leastwise.design.masking import Census, Mask
 from leastwise.design.moments import Gram, Moments
+from leastwise.design.rows import Rows
 from leastwise.design.structure import MAX_COLUMNS, structure_of
 from leastwise.design.transforms import centred, with_transforms
 from leastwise.errors import LeastwiseError, Note
@@ -27,10 +28,16 @@ from leastwise.wording import provided, quoted
 class Learned:
     frame: ModelFrame
     gram: Gram
-    nobs: int
+    rows: int
+    nobs: int  # With their copies.
     log_weights: float
     ranges: dict[str, tuple[float, float]]
     notes: list[Note]
+    sums: Any  # From the `also` of `learn`.
+
+    @property
+    def dropped(self) -> int:
+        return self.frame.source.size - self.rows
 
 
 def learn(
@@ -40,26 +47,33 @@ def learn(
     outcome: bool | Array = True,
     eliminate: bool = True,
     centre_outcome: bool = True,
+    may_saturate: bool = False,
+    also: Callable[[Rows], Any] | None = None,
 ) -> Learned:
+    """With `may_saturate`, a row can have a level to itself, as in a table of counts. `also` sums up more."""
     if not source.size:
         raise LeastwiseError("The data has no rows. Give a table with at least one row under its header.")
     frame = ModelFrame(source, _first_design(source, formula, eliminate), replace(mask, spotless=False), outcome)
     frame = centred(with_transforms(frame), centre_outcome)
-    factors = frame.design.factors
+    factors, grouped = frame.design.factors, may_saturate or bool(mask.copies)
+    if mask.survey:
+        frame = replace(frame, mask=(mask := replace(frame.mask, survey=_survey_scale(frame))))
     if any(not factor.levels for factor in factors) or dense_columns(frame.design) > MAX_COLUMNS // 4:
-        frame = _with_levels(frame, *_count_levels(frame))  # Levels without a row may be all that is too large.
+        frame = _with_levels(
+            frame, *_count_levels(frame), grouped
+        )  # Levels without a row may be all that is too large.
     require_small_design(frame.design)
-    moments, census, log_weights = _summarise(frame)
-    trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census)
+    moments, census, (nobs, log_weights), sums = _summarise(frame, also)
+    trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census, grouped)
     if trimmed is not frame:
-        frame, moments = trimmed, _summarise(trimmed)[0]
+        frame, moments = trimmed, _summarise(trimmed, None)[0]
     ranges = dict(zip(frame.encoder.names, zip(census.low.tolist(), census.high.tolist())))
     if tiny := [name for name, (low, high) in ranges.items() if 0 < max(-low, high) < 1e-100]:
         raise LeastwiseError(f"The values of {quoted(tiny[0])} are too small to square. Rescale them to above 1e-100.")
     if census["kept"] + census["excluded"] == source.size:
         frame = replace(frame, mask=replace(mask, spotless=True))
     notes = [*source.scan.notes, *census.notes(), *_notes(frame.design)]
-    return Learned(frame, moments.gram(frame.design), census["kept"], log_weights, ranges, notes)
+    return Learned(frame, moments.gram(frame.design), census["kept"], nobs, log_weights, ranges, notes, sums)
 
 
 def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
@@ -69,7 +83,7 @@ def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
     return Design(
         structure,
         numbers={name: column for name, column in source.numbers.items() if name in used},
-        labels={name: replace(column, levels=()) for name, column in source.levels.items() if name in used},
+        texts={name: replace(column, levels=()) for name, column in source.categorical.items() if name in used},
         factors=tuple(_factor(variable, source) for variable in structure.factors),
         learned={},
         centres=np.zeros(len(structure.atoms)),
@@ -81,19 +95,34 @@ def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
 def _factor(variable: Variable, source: Source) -> Factor:
     if variable.expression.kind != "column":
         return Factor(variable, ("False", "True"))
-    column = source.levels[str(variable.expression.value)]
+    column = source.categorical[str(variable.expression.value)]
     if not variable.lower:
         return Factor(variable, column.levels)
     merged = dict.fromkeys(level.lower() for level in column.levels)
     return Factor(variable, tuple(merged if column.declared else sorted(merged)))
 
 
-def _summarise(frame: ModelFrame) -> tuple[Moments, Census, float]:
+def _survey_scale(frame: ModelFrame) -> float:
+    """What gives the survey weights a mean of 1, so that no result depends on their unit."""
     encoder = frame.encoder
 
-    def work(block: Block) -> tuple[Moments, Census, float]:
+    def work(block: Block) -> tuple[float, Census]:
+        rows, _, census = encoder.select(block)
+        return float(rows.kinds["survey"].sum()), census
+
+    total, census = frame.source.reduce(work, frame.width())
+    census.require_rows()
+    return frame.mask.survey * census["kept"] / total
+
+
+def _summarise(frame: ModelFrame, also: Callable[[Rows], Any] | None) -> tuple[Moments, Census, tuple[int, float], Any]:
+    encoder = frame.encoder
+
+    def work(block: Block) -> tuple[Moments, Census, tuple[int, float], Any]:
         rows, census = encoder.encode(block)
-        return Moments.of(rows, rows.weights), census, 0.0 if rows.weights is None else np.log(rows.weights).sum()
+        logs = float(rows.repeated(np.log(rows.kinds["precision"])).sum()) if "precision" in rows.kinds else 0.0
+        sums = also(rows) if also and rows.size else None
+        return Moments.for_least_squares(rows), census, (rows.count, logs), sums
 
     return frame.source.reduce(work, frame.width())
 
@@ -109,7 +138,7 @@ def _count_levels(frame: ModelFrame) -> tuple[list[Array], Census]:
     return list(counts), census
 
 
-def _with_levels(frame: ModelFrame, weights: list[Array], census: Census) -> ModelFrame:
+def _with_levels(frame: ModelFrame, weights: list[Array], census: Census, grouped: bool) -> ModelFrame:
     """Drop the levels that have no row. A comparison keeps both of its own."""
     census.require_rows()
     factors = tuple(
@@ -117,7 +146,7 @@ def _with_levels(frame: ModelFrame, weights: list[Array], census: Census) -> Mod
         for f, w in zip(frame.design.factors, weights)
     )
     for factor in factors:
-        if len(factor.levels) >= census["kept"] > 2:
+        if len(factor.levels) >= census["kept"] > 2 and not grouped:
             raise LeastwiseError(
                 f"{factor.variable.label} has {len(factor.levels):,} levels in {census['kept']:,} rows, so it is an "
                 "identifier, which leaves nothing to estimate. Remove it from the formula."
@@ -139,12 +168,12 @@ def _notes(design: Design) -> Iterator[Note]:
         elif factor.column and (twins := _twins(factor.levels, str.lower)):
             cause = f"The levels {twins} of {factor.column} differ only in case."
             merge = f"Write lower({spell(factor.column)}) to merge them"
-            if factor.variable.kind == "auto" and not design.labels[factor.column].declared:
+            if factor.variable.kind == "auto" and not design.texts[factor.column].declared:
                 raise LeastwiseError(f"{cause} {merge}, or C({spell(factor.column)}) to keep them apart.")
             yield Note(f"{cause} They were kept apart. {merge}.", serious=True)
         elif factor.variable.kind == "auto" and (twins := _twins(factor.levels, _as_read)):
             cause = f"The levels {twins} of {factor.column} look like one that was typed in two ways."
-            if not design.labels[str(factor.column)].declared:
+            if not design.texts[str(factor.column)].declared:
                 raise LeastwiseError(f"{cause} Correct the data, or write C({spell(factor.name)}) to keep them apart.")
             yield Note(f"{cause} They were kept apart: if they are the same, correct the data.", serious=True)
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from leastwise.errors import LeastwiseError, Note
+from leastwise.formula import Expression
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import counted, listed
 
@@ -21,10 +22,21 @@ Fault: TypeAlias = tuple[str, Sequence[str], Array]
 class Mask:
     """What decides whether a row counts, besides the formula's own columns."""
 
-    weights: str | None = None
-    labels: tuple[str, ...] = ()  # Further columns that must not be missing.
+    weights: str | None = None  # Precisions; or, if `survey` is not 0, what the rows stand for in a population.
+    survey: float = 0.0  # What gives such weights a mean of 1.
+    copies: str | None = None  # How many identical rows each one stands for.
+    trials: Expression | None = None  # What the outcome is a count out of.
+    required: tuple[str, ...] = ()  # Further columns of levels that must not be missing.
     excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
     spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
+
+    @property
+    def weight_columns(self) -> list[str]:
+        return [name for name in (self.weights, self.copies) if name]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [*self.weight_columns, *(self.trials.columns if self.trials else ())]
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,8 @@ class Census:
             yield Note(text, serious=missing > total / 4)
         if self["weightless"]:
             yield Note(f"Left out {counted(self['weightless'], 'row')} of weight 0.")
+        if self["untried"]:
+            yield Note(f"Left out {counted(self['untried'], 'row')} with no trials.")
         if self["excluded"]:
             yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
 

@@ -21,10 +21,10 @@ class Gram:
     """Weighted cross-products. The eliminated factor's own block is diagonal, and is held as a vector."""
 
     raw: Real
-    by_level: Real | None = None  # Levels by raw columns. Its column for the constant is each level's weight.
+    by_group: Real | None = None  # Levels by raw columns. Its column for the constant is each level's weight.
 
     def __add__(self, other: Gram) -> Gram:
-        return Gram(self.raw + other.raw, None if self.by_level is None else self.by_level + other.by_level)
+        return Gram(self.raw + other.raw, None if self.by_group is None else self.by_group + other.by_group)
 
     @property
     def precise(self) -> bool:
@@ -52,6 +52,19 @@ class Moments:
             }
             return Moments(cross_product(features, weights), tallies)
 
+    @staticmethod
+    def for_least_squares(rows: Rows) -> Moments:
+        """Under the rows' own weights, with any offset taken off their outcome."""
+        structure = rows.design.structure
+        if structure.offset is not None:
+            rows.features[structure.outcome] -= rows.features[structure.offset]
+        return Moments.of(rows, rows.weights)
+
+    @property
+    def can_be_solved(self) -> bool:
+        squares = rounded(self.products).diagonal()
+        return bool(((squares < 1e280) & ((squares > 1e-280) | (squares == 0))).all())
+
     def __add__(self, other: Moments) -> Moments:
         return Moments(
             self.products + other.products, {g: tally + other.tallies[g] for g, tally in self.tallies.items()}
@@ -60,9 +73,8 @@ class Moments:
     def level_weights(self, factor: int) -> Array:
         return np.asarray(rounded(self.tallies[factor,].totals())[0])
 
-    def gram(self, design: Design) -> Gram:
-        squares = rounded(self.products).diagonal()
-        if not ((squares < 1e280) & ((squares > 1e-280) | (squares == 0))).all():
+    def gram(self, design: Design, lenient: bool = False) -> Gram:
+        if not lenient and not self.can_be_solved:
             raise LeastwiseError(
                 "A term's values are too large or too small to square. Rescale its columns to nearer 1."
             )
@@ -75,10 +87,10 @@ class Moments:
             raw[columns, rows] = block.T
         if design.eliminated is None:
             return Gram(raw)
-        by_level = zeros((*design.cells((design.eliminated,)), design.raw_size), raw)
+        by_group = zeros((*design.cells((design.eliminated,)), design.raw_size), raw)
         for group, columns in design.groups.items():
-            by_level[:, columns] = _block(design, totals, (design.eliminated,), group)
-        return Gram(raw, by_level)
+            by_group[:, columns] = _block(design, totals, (design.eliminated,), group)
+        return Gram(raw, by_group)
 
 
 def _block(design: Design, totals: dict[Group, Real], a: Group, b: Group) -> Real:

@@ -25,7 +25,8 @@ def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:
         raise point_at(text, error.name, error.message) from None
     if formula.dot is None:
         return formula
-    if not (others := tuple(name for name in names if name not in (*formula.outcome.columns, *reserved))):
+    offsets = formula.offset.columns if formula.offset else ()
+    if not (others := tuple(name for name in names if name not in (*formula.outcome.columns, *offsets, *reserved))):
         raise LeastwiseError("The . in the formula stands for the other columns, and there are none. Write ~ 1.")
     return parse(text, others)
 
@@ -34,7 +35,8 @@ def predictor_needs(formula: Formula) -> Iterable[Need]:
     for variable in formula.variables:
         bare = variable.expression.kind == "column" and variable.kind != "number"
         for name in variable.columns:
-            yield Need(name, "number" if not bare else "auto" if variable.kind == "auto" else "labels")
+            yield Need(name, "number" if not bare else "auto" if variable.kind == "auto" else "levels")
+    yield from (Need(name, "number") for name in (formula.offset.columns if formula.offset else ()))
 
 
 def select_for(
@@ -50,7 +52,7 @@ def select_for(
 def frame_for_new(design: Design, table: Table, like: Mapping[str, Column], also: Iterable[Need]) -> ModelFrame:
     """New rows, read with the column types of the fit and the formats in `like`."""
     labelled = [factor.column for factor in design.factors if factor.column]
-    numeric = [name for name in design.formula.predictors if name in design.numbers]
-    needs = [*(Need(name, "number") for name in numeric), *(Need(name, "labels") for name in labelled), *also]
+    numeric = [name for name in design.formula.inputs if name in design.numbers]
+    needs = [*(Need(name, "number") for name in numeric), *(Need(name, "levels") for name in labelled), *also]
     source = select_for([design.formula], table, needs, like)
     return ModelFrame(source, design, Mask(), outcome=False)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import pairwise
 from math import prod
-from typing import Any
+from operator import mul
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,16 +20,19 @@ from leastwise.numerics.doubledouble import DD, Array, Real
 from leastwise.numerics.sums import Tally, sparse
 from leastwise.sources import Block
 
+Kind = Literal["precision", "survey", "copies", "trials"]
+
 
 @dataclass
 class Rows:
     design: Design
     features: Real  # A row for each feature.
     codes: list[Array]  # One array for each factor.
-    weights: Array | None
+    weights: Array | None  # The product of `kinds`.
     block: Block
     kept: Array | None  # Which rows of the block these are; None for all.
     constant: bool = True  # False for derivatives, whose constant is zero.
+    kinds: dict[Kind, Array] = field(default_factory=dict)  # Each kind of weight that the rows have.
 
     @property
     def size(self) -> int:
@@ -43,7 +48,7 @@ class Rows:
         return np.arange(self.size) if self.kept is None else self.kept
 
     @property
-    def levels(self) -> Array:
+    def group_codes(self) -> Array:
         """The codes of the eliminated factor."""
         assert self.design.eliminated is not None
         return self.codes[self.design.eliminated]
@@ -69,12 +74,52 @@ class Rows:
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
 
+    def product(self, *kinds: Kind) -> Array | None:
+        parts = [self.kinds[kind] for kind in kinds if kind in self.kinds]
+        return reduce(mul, parts) if parts else None
+
+    @property
+    def each_weight(self) -> Array | None:
+        """The weight of one copy of each row."""
+        return self.product("precision", "survey", "trials") if "copies" in self.kinds else self.weights
+
+    def each_weighted(self, values: Array) -> Array:
+        return values if (weight := self.each_weight) is None else values * weight
+
+    def repeated(self, values: Array) -> Array:
+        """The total over each row's copies."""
+        return values * self.kinds["copies"] if "copies" in self.kinds else values
+
+    @property
+    def count(self) -> int:
+        """Of the rows, with their copies."""
+        return int(self.kinds["copies"].sum()) if "copies" in self.kinds else self.size
+
+    @property
+    def shares(self) -> Array | None:
+        """How many individuals each row stands for in an average. A precision is no such thing."""
+        return self.product("survey", "copies", "trials")
+
+    def unsampled(self, residuals: Array) -> Array:
+        """Residuals without their survey weights, which say nothing of how large they should be."""
+        return residuals / np.sqrt(self.kinds["survey"]) if "survey" in self.kinds else residuals
+
+    def with_copies(self, copies: Array) -> Rows:
+        """The rows that then have any."""
+        rows = replace(self, kinds=self.kinds | {"copies": copies})
+        rows.weights = rows.product(*rows.kinds)
+        return rows.take(np.flatnonzero(copies))
+
+    @property
+    def offset(self) -> Array | float:
+        return 0.0 if (at := self.design.structure.offset) is None else np.asarray(self.floats[at])
+
     def values(self, name: str) -> Array:
         """A numeric column of the source."""
         return self._own(self.block.numbers[name]).astype(float, copy=False)
 
-    def labels(self, name: str) -> Array:
-        """A column of labels, as the source codes it."""
+    def codes_of(self, name: str) -> Array:
+        """A categorical column, as the source codes it."""
         return self._own(self.block.codes[name]).astype(np.intp, copy=False)
 
     def _own(self, column: Array) -> Array:
@@ -92,7 +137,8 @@ class Rows:
         features = self.features[:, which] if isinstance(self.features, DD) else self.features.take(which, axis=1)
         weights = None if self.weights is None else self.weights[which]
         kept = which if self.kept is None else self.kept[which]
-        return Rows(self.design, features, [codes[which] for codes in self.codes], weights, self.block, kept)
+        codes, kinds = [codes[which] for codes in self.codes], {kind: own[which] for kind, own in self.kinds.items()}
+        return Rows(self.design, features, codes, weights, self.block, kept, kinds=kinds)
 
     def split(self, keys: Array) -> Iterator[tuple[int, Rows]]:
         """The rows that have each key."""
@@ -102,7 +148,8 @@ class Rows:
             if end > start:
                 span = slice(start, end)
                 codes, weights = [c[span] for c in rows.codes], None if rows.weights is None else rows.weights[span]
-                yield key, Rows(self.design, rows.features[:, span], codes, weights, self.block, rows.kept[span])
+                features, kinds = rows.features[:, span], {kind: own[span] for kind, own in rows.kinds.items()}
+                yield key, Rows(self.design, features, codes, weights, self.block, rows.kept[span], kinds=kinds)
 
     def at_level(self, factor: int, level: int) -> Rows:
         codes = [np.full(self.size, level) if at == factor else codes for at, codes in enumerate(self.codes)]
@@ -114,8 +161,8 @@ class Rows:
             cell = cell * len(self.design.factors[at].levels) + self.codes[at]
         return cell
 
-    def times(self, weights: Array, by_level: Array | None = None) -> Array:
-        """A row for each column of `weights` (on raw columns) and of `by_level` (on the eliminated factor)."""
+    def times(self, weights: Array, by_group: Array | None = None) -> Array:
+        """A row for each column of `weights` (on raw columns) and of `by_group` (on the eliminated factor)."""
         design, features = self.design, self.floats
         dense = weights[: len(features)].T
         # For two rows, two products with a vector are twice as fast as one with a matrix.
@@ -128,19 +175,19 @@ class Rows:
                     if feature != design.structure.one or not self.constant:
                         picked *= features[feature]
                     result += picked
-        if by_level is not None and self.constant:
-            result += by_level.T.take(self.levels, axis=1)
+        if by_group is not None and self.constant:
+            result += by_group.T.take(self.group_codes, axis=1)
         return result
 
-    def sums(self, values: Array, keys: Array | None = None, size: int = 1, levels: bool = True) -> dict[Group, Any]:
+    def sums(self, values: Array, keys: Array | None = None, size: int = 1, groups: bool = True) -> dict[Group, Any]:
         """Each raw column times `values`, summed by `keys`. `raw_sums` lays the merged result out."""
         design, features, tallies = self.design, self.floats, dict[Group, Any]()
         for group, used in design.structure.groups.items():
             if not group and keys is None:
                 tallies[group] = Tally(1, (features @ values)[:, None])
             elif group == (design.eliminated,):
-                if levels:  # Sparse, since a key seldom meets many levels.
-                    places = np.zeros(self.size, np.intp) if keys is None else keys, self.levels
+                if groups:  # Sparse, since a key seldom meets many levels.
+                    places = np.zeros(self.size, np.intp) if keys is None else keys, self.group_codes
                     tallies[group] = sparse().csr_array((self.ones * values, places), (size, *design.cells(group)))
             else:
                 cells = prod(design.cells(group))

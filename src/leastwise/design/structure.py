@@ -37,12 +37,14 @@ class Structure:
         self.factor_at = {variable: at for at, variable in enumerate(self.factors)}
         self.atoms: list[Expression] = []
         by_term = self._expand_terms()
-        self.atoms.append(formula.outcome.expression)
-        outcome = ((len(self.atoms) - 1, 1),)
-        distinct = dict.fromkeys([*(m for columns in by_term.values() for m in columns.values()), outcome, ()])
+        self.predictor_atoms = self.atoms.copy()
+        self.atoms += filter(None, (formula.offset, formula.outcome.expression))
+        *offset, outcome = (((at, 1),) for at in range(len(self.predictor_atoms), len(self.atoms)))
+        distinct = dict.fromkeys([*(m for columns in by_term.values() for m in columns.values()), *offset, outcome, ()])
         self.features = sorted(distinct, key=lambda monomial: (not monomial, not self._is_bare(monomial)))
         self.feature_at = {monomial: at for at, monomial in enumerate(self.features)}
         self.outcome, self.one = self.feature_at[outcome], len(self.features) - 1
+        self.offset = self.feature_at[offset[0]] if offset else None
         self.bare = [monomial[0][0] for monomial in self.features if self._is_bare(monomial)]
         self.parts = self._code_terms(by_term)
         self.to_learn: dict[Expression, int] = {}  # What `center`, `scale` and `poly` act on, and to what degree.
@@ -65,7 +67,7 @@ class Structure:
             for monomial in columns.values():
                 spans.setdefault(monomial, []).append(set(self.factors_of(term)))
         self.has_constant = () in spans
-        self.centrable = [True] * (len(self.atoms) - 1) + [self.has_constant]
+        self.centrable = [True] * len(self.predictor_atoms) + [False] * len(offset) + [self.has_constant]
         # Shifting an atom changes nothing if every term that holds it comes with the same term one power lower.
         for monomial, groups in spans.items():
             for atom, _ in monomial:

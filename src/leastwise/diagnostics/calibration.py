@@ -1,4 +1,4 @@
-"""Whether events happen as often as a logistic model predicts, at each level of risk."""
+"""Whether events happen as often as the model predicts, at each level of risk."""
 
 import numpy as np
 
@@ -29,7 +29,8 @@ def calibration(residuals: Residuals, shape: Finding) -> Finding:
         shapes.append(curves(eta, 1, flexible=True))
     found = min(filter(None, map(residuals.pattern, shapes)), key=lambda pattern: pattern.p, default=None)
     if found is None or (p := found.p * len(shapes)) >= SOME or found.size < VISIBLE:
-        rarer = int(min(rows.outcome.sum(), rows.size - rows.outcome.sum()))
+        trials = rows.kinds.get("trials", rows.ones)
+        rarer = int(min(rows.outcome @ trials, (1 - rows.outcome) @ trials))
         return nothing_seen("calibration", rarer, "Events happen about as often as predicted, from low risks to high.")
     predicted, observed, _ = calibration_bins(seen.mean, rows.outcome, rows.row_weights)
     worst = int(np.abs(observed - predicted).argmax())
@@ -39,7 +40,7 @@ def calibration(residuals: Residuals, shape: Finding) -> Finding:
         verdict, result = "matters", "Do not take them at face value."
     message = (
         f"The predicted probabilities are off ({p_text(p)}): where the model says {predicted[worst]:.0%}, "
-        f"the event happened in {observed[worst]:.0%} of rows. {result}"
+        f"the event happened in {observed[worst]:.0%} of {'trials' if 'trials' in rows.kinds else 'rows'}. {result}"
     )
     advice = "Look for a missing predictor or curve, or for rows whose outcome is recorded wrongly."
     return Finding("calibration", verdict, message, shape.fix or advice)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.calibration import calibration
 from leastwise.diagnostics.collinearity import collinearity
-from leastwise.diagnostics.findings import Finding, Findings
+from leastwise.diagnostics.findings import VERDICTS, Finding, Findings
 from leastwise.diagnostics.independence import independence
 from leastwise.diagnostics.linearity import linearity
 from leastwise.diagnostics.normality import normality
@@ -16,7 +17,6 @@ from leastwise.diagnostics.sample import Examination, Sample, examine
 from leastwise.diagnostics.scatter import shape_of, spread_of
 from leastwise.diagnostics.spread import constant_spread
 from leastwise.diagnostics.suspects import worst_suspect
-from leastwise.models.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,14 @@ class Checked:
 
 
 def check(fit: Fit, frame: ModelFrame) -> Checked:
-    """A Bayesian fit shares its assumptions with least squares, and is checked through it."""
+    """Priors change no assumption, so a fit that has them is checked through that of the data alone."""
     examination = examine(fit.data_alone, frame)
     if obstacle := _obstacle(examination.sample):
-        own = ["calibration"] if fit.binary else ["spread", "normality"]
-        findings = [Finding(name, "unknown", obstacle) for name in ("linearity", *own, "independence", "influence")]
-    else:
+        findings = [Finding(name, "unknown", obstacle) for name in fit.checks]
+    elif "influence" in fit.checks:
         findings = _with_and_without_wild_rows(examination, fit, frame)
+    else:
+        findings = _on_residuals(examination, fit, examination.sample).findings
     return Checked(Findings([*findings, collinearity(fit.data_alone)]), examination)
 
 
@@ -43,7 +44,7 @@ def _obstacle(sample: Sample) -> str | None:
         return "There are too few rows to tell."
     if not fit.dispersion > 0:
         return "The fit is perfect, so there are no errors to check."
-    if fit.options.firth and not sample.refitted(fit.design.formula.rewritten(), firth=False):
+    if (model := fit.model.unpenalised()) and not sample.refitted(fit.design.formula.rewritten(), model):
         return "The outcomes are separated, so the residuals show the penalty rather than the model's faults."
     return None
 
@@ -86,20 +87,29 @@ class _OnResiduals(NamedTuple):
 
 def _on_residuals(examination: Examination, fit: Fit, whole: Sample) -> _OnResiduals:
     """A missed pattern is taken out before the errors are judged. `whole` is the sample with any wild rows in it."""
-    residuals = Residuals(examination.sample, fit.options.cluster)
-    suspect = worst_suspect(residuals)
+    each = [Residuals(part, fit.model.cluster) for part in examination.sample.parts]
+    suspects = [(residuals, worst_suspect(residuals, len(each))) for residuals in each]
+    residuals, suspect = min(suspects, key=lambda pair: pair[1].urgency if pair[1] else (len(VERDICTS),))
     missed = suspect.pattern if suspect and suspect.verdict != "fine" else None
     shape, order = linearity(residuals, suspect), independence(examination.neighbours, residuals, missed, fit)
-    if fit.binary:
-        return _OnResiduals(shape, [order, calibration(residuals, shape)])
+    own = [*([calibration(residuals, shape)] if "calibration" in fit.checks else []), *fit.own_findings(residuals)]
+    if "spread" not in fit.checks:
+        return _OnResiduals(shape, [order, *own])
     if missed and missed.share > 0.99:
         hidden = "The missed pattern hides the errors. Mend it first."
         return _OnResiduals(
-            shape, [Finding(name, "unknown", hidden) for name in ("independence", "spread", "normality")]
+            shape,
+            [
+                Finding(name, "unknown", hidden)
+                for name in ("independence", "spread", "normality")
+                if name in fit.checks
+            ],
         )
     values = missed.residuals if missed else residuals.values
     spread = spread_of(residuals, values)
     uneven = constant_spread(residuals, spread, fit, whole)
     if order.verdict == "matters" and uneven.flags:  # Newey-West errors settle both.
         uneven = replace(uneven, fix=order.fix, flags=order.flags)
-    return _OnResiduals(shape, [order, uneven, normality(residuals, spread, fit.nobs)], shape_of(values).long_tailed)
+    if "normality" not in fit.checks:
+        return _OnResiduals(shape, [order, uneven, *own])
+    return _OnResiduals(shape, [order, uneven, normality(residuals, spread, fit), *own], shape_of(values).long_tailed)

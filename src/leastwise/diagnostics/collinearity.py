@@ -4,13 +4,13 @@ from itertools import chain
 
 import numpy as np
 
-from leastwise.design.design import Design
+from leastwise.contract.fit import Fit
 from leastwise.diagnostics.findings import STRONG, Finding
 from leastwise.diagnostics.inflation import inflation_among
+from leastwise.engine.submodels import dropping, projection
 from leastwise.formula import Term, term_label
-from leastwise.models.covariance import joint_p
-from leastwise.models.fit import Fit
-from leastwise.models.submodels import dropping, projection, tested
+from leastwise.inference.anova import tested_in_all
+from leastwise.uncertainty.covariance import joint_p
 from leastwise.wording import listed, significant
 
 _HIGH_INFLATION, _SOME_INFLATION = 10, 5
@@ -24,7 +24,7 @@ _Variables = dict[tuple[str, ...], list[Term]]  # The terms of each, by its colu
 def collinearity(fit: Fit) -> Finding:
     if aliased := _wholly_aliased(fit):
         return aliased
-    variables = _variables(fit.design)
+    variables = _variables(fit)
     inflation = _inflation(fit, variables)
     if not (high := [columns for columns in variables if inflation[columns] >= _SOME_INFLATION]):
         message = (
@@ -71,10 +71,10 @@ def _wholly_aliased(fit: Fit) -> Finding | None:
     )
 
 
-def _variables(design: Design) -> _Variables:
+def _variables(fit: Fit) -> _Variables:
     found: _Variables = {}
-    for term in design.formula.terms:
-        if len(term) == 1 and term != design.eliminated_term:
+    for term in fit.design.formula.terms:
+        if len(term) == 1 and term not in fit.solution.groups.terms:
             found.setdefault(term[0].columns, []).append(term)
 
     def is_interaction(columns: tuple[str, ...]) -> bool:
@@ -107,7 +107,7 @@ def _dispensable(
     def cost(dropped: list[tuple[str, ...]]) -> tuple[float, int]:
         """A chi-square, and its degrees of freedom."""
         hypotheses = dropping(fit.solution, fit.design.columns_of(_terms_of(fit, variables, dropped)))
-        return projection(tested(fit.solution, hypotheses)) / fit.dispersion, len(hypotheses)
+        return projection(tested_in_all(fit, hypotheses)) / (fit.scatter or 1), len(hypotheses) * len(fit.solutions)
 
     dropped: list[tuple[str, ...]] = []
     for columns in sorted(vague, key=lambda columns: cost([columns]))[:_MOST_DROPPED]:

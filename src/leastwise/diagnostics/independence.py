@@ -5,17 +5,19 @@ import math
 import numpy as np
 from scipy import special
 
+from leastwise.contract.fit import Fit
 from leastwise.diagnostics.findings import SOME, Finding, nothing_seen, verdict_on
 from leastwise.diagnostics.neighbours import Neighbours
 from leastwise.diagnostics.patterns import Pattern, Residuals
-from leastwise.models.fit import Fit
-from leastwise.models.newey_west import lags_of
+from leastwise.uncertainty.newey_west import lags_for
 from leastwise.wording import p_text, provided, significant
 
 _STREAKY = 0.2  # The correlation that matters. A negative one only makes intervals too wide, and may be twice that.
 
 
 def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None, fit: Fit) -> Finding:
+    if fit.model.freq_weights:
+        return Finding("independence", "unknown", "Counted rows have no order in which dependence could show.")
     if _sorted_by_outcome(sums, residuals, fit.nobs):
         message = "The rows are sorted by the outcome, so their order says nothing about independence."
         return Finding("independence", "unknown", message)
@@ -24,7 +26,7 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     p = float(2 * special.ndtr(-abs(correlation) / se))
     if p >= SOME or abs(correlation) < 0.03:
         message = (
-            f"In row order, neighbouring residuals{provided(fit.options.cluster, ' of different clusters')} are "
+            f"In row order, neighbouring residuals{provided(fit.model.cluster, ' of different clusters')} are "
             f"unrelated{provided(missed and missed.streak > 0.5, ', apart from the missed pattern')}. "
             "Dependence that the order does not show is not checked."
         )
@@ -32,7 +34,8 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     seen = f"In row order, neighbouring residuals are correlated (r = {correlation:.2f}, {p_text(p)})."
     # Andrews' rule for how many lags such a correlation needs.
     lags = min(math.ceil(1.15 * (fit.nobs * (2 * correlation / (1 - correlation**2)) ** 2) ** (1 / 3)), fit.nobs // 4)
-    if fit.options.cov == "HAC" and (2 * lags_of(fit) >= lags or abs(correlation) ** (lags_of(fit) + 1) < 0.1):
+    used = lags_for(fit.nobs, fit.model.lags)
+    if fit.model.cov == "HAC" and (2 * used >= lags or abs(correlation) ** (used + 1) < 0.1):
         return Finding("independence", "fine", f"{seen} The standard errors, {fit.covariance.name}, allow for this.")
     factor = math.sqrt((1 + abs(correlation)) / (1 - abs(correlation)))
     result = (
@@ -41,9 +44,11 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
         f"by a factor of roughly {significant(factor)}."
     )
     fix, flags = f'cov="HAC", lags={lags}', f"--cov HAC --lags {lags}"
-    if fit.model == "bayes":
-        fix, flags = 'The posterior assumes independent errors: compare with ols and cov="HAC".', ""
-    elif fit.options.cluster:
+    if advice := fit.model.advice.get("independence"):
+        fix, flags = advice, ""
+    elif fit.model.survey_weights:
+        fix, flags = "Name the sampling units in cluster=.", ""
+    elif fit.model.cluster:
         result += " This runs across the clusters: use larger ones, or these errors in their place."
     else:
         result += " If the rows come in groups, name the group in cluster= instead."

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
+from leastwise.engine.solution import Solution
+from leastwise.engine.submodels import without_groups
 from leastwise.formula import Term
-from leastwise.models.fit import Fit
-from leastwise.models.solution import Solution
-from leastwise.models.submodels import without_levels
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.elimination import row_triangle
 
@@ -20,24 +20,24 @@ def _log_volume(rows: Array) -> float:
 def _slopes(solution: Solution, centred: bool) -> tuple[list[Term], Array]:
     """The term of each slope, and a root of the slopes' cross-products, which their covariance is the inverse of."""
     columns, slopes = solution.design.columns, solution.slopes
-    loading = (rounded(solution.working) if centred else solution.uncentred)[slopes, solution.directions]
-    norms = np.linalg.norm(loading, axis=1, keepdims=True)
-    return [columns[at].term for at in slopes], np.linalg.inv(row_triangle(loading / norms).T) / norms
+    gradient = (rounded(solution.table) if centred else solution.uncentred)[slopes, solution.directions]
+    norms = np.linalg.norm(gradient, axis=1, keepdims=True)
+    return [columns[at].term for at in slopes], np.linalg.inv(row_triangle(gradient / norms).T) / norms
 
 
 def inflation_by_term(fit: Fit) -> dict[Term, float]:
-    solution, eliminated = fit.solution, fit.design.eliminated_term
+    solution, grouped = fit.solution, fit.solution.groups.terms
     terms, products = _slopes(solution, centred=False)
     covariance = np.linalg.inv(products).T if terms else products
     apart = products
-    if eliminated is not None and terms:
-        smaller = without_levels(fit.gram, solution)[0]
+    if grouped and terms:
+        smaller = without_groups(fit.gram, solution)[0]
         apart = _slopes(smaller, centred=False)[1][solution.kept[smaller.slopes]]
     found = {}
     for term in filter(None, fit.design.formula.terms):
-        own = [at for at, other in enumerate(terms) if other == term or term == eliminated]
+        own = [at for at, other in enumerate(terms) if other == term or term in grouped]
         log = _log_volume(covariance[own]) + _log_volume(apart[own])
-        found[term] = float(np.exp(min(log, 709))) if own or term == eliminated else np.nan
+        found[term] = float(np.exp(min(log, 709))) if own or term in grouped else np.nan
     return found
 
 

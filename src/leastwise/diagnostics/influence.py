@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
 from leastwise.design.rows import Rows
-from leastwise.models.covariance import Columns
-from leastwise.models.fit import Fit
-from leastwise.models.observed import Observed, observe
+from leastwise.engine.observed import Observed
+from leastwise.uncertainty.covariance import Columns
 
 
 def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
@@ -13,14 +13,13 @@ def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
     leverage = np.minimum(seen.leverage, 1)
     with np.errstate(all="ignore"):
         squares = np.square(seen.pearson) / seen.room
-        if fit.binary:
-            deviance = rows.weighted(fit.family.deviance(rows.outcome, seen.predictor))
-            external = deviance + leverage * squares
-        else:
-            external = squares * (fit.df_resid - 1 or np.nan) / np.maximum(fit.dispersion * fit.df_resid - squares, 0)
+        deviance = rows.each_weighted(fit.row_deviances(rows, seen.predictor))
+        external = deviance + leverage * squares
+        if fit.estimates_dispersion:  # Then it is estimated without the row.
+            external *= (fit.df_resid - 1 or np.nan) / np.maximum(fit.deviance - deviance / seen.room, 0)
         cooks = squares * leverage / ((1 - leverage) * (fit.solution.total_rank * fit.dispersion or np.nan))
     return {"leverage": leverage, "studentized": np.copysign(np.sqrt(external), seen.residual), "cooks": cooks}
 
 
 def influence(fit: Fit, rows: Rows) -> Columns:
-    return measure(fit, rows, observe(rows, fit.solution, fit.family, leverages=True))
+    return measure(fit, rows, fit.observe(rows, leverages=True))

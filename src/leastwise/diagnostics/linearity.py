@@ -22,8 +22,8 @@ def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:
         "curve": f"The relation with {first} is curved",
         "interaction": f"The effect of {first} differs with {last}",
     }[suspect.kind]
-    if residuals.binary:
-        amount = f"it shifts the log odds by about {significant(2 * pattern.size)}"
+    if (scale := residuals.sample.fit.effect_scale).unit:
+        amount = f"it shifts the {scale.predictor} by about {significant(scale.unit * pattern.size)}"
     elif pattern.share >= 0.01:
         amount = f"it makes up {pattern.share:.0%} of the unexplained variation"
     else:

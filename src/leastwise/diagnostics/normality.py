@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from leastwise.contract.fit import Fit
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals, standardised
 from leastwise.diagnostics.remedies import log_that_settles
@@ -13,15 +14,15 @@ from leastwise.numerics.doubledouble import Array
 from leastwise.wording import p_text, significant
 
 
-def normality(residuals: Residuals, spread: Spread, nobs: int) -> Finding:
+def normality(residuals: Residuals, spread: Spread, fit: Fit) -> Finding:
     if len(np.unique(residuals.sample.rows.outcome)) == 2:
         cause = "The outcome has only two values, so its errors cannot be normal and prediction intervals mean nothing."
-        return Finding("normality", "matters", cause, "Fit it with logit.")
+        return Finding("normality", "matters", cause, fit.model.advice.get("two values"))
     shape = shape_of(spread.evened)
     if shape.verdict == "fine":
         return nothing_seen("normality", residuals.df, "The errors look close to normal.")
     errors = "The errors" if spread.verdict == "fine" else "With their spread evened out, the errors"
-    many = nobs >= 50 + 25 * shape.skew**2
+    many = fit.nobs >= 50 + 25 * shape.skew**2
     intervals = "still hold, with this many rows" if many else "may be rough too"
     message = f"{errors} {_departure(shape)}. {_misses(residuals)} The coefficients' intervals {intervals}."
     advice = (

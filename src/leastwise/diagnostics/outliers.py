@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from leastwise.contract.fit import Fit
+from leastwise.contract.fitting import refit_without
+from leastwise.contract.model import Fitted
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.sample import Examination, Sample, examine
+from leastwise.engine.estimates import Estimates
+from leastwise.engine.observed import FULL_LEVERAGE
 from leastwise.errors import LeastwiseError
 from leastwise.formula import term_columns
-from leastwise.models.estimates import Estimates
-from leastwise.models.fit import Fit
-from leastwise.models.fitting import Fitted, refit_without
-from leastwise.models.observed import FULL_LEVERAGE
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import listed, provided, significant
 
@@ -54,7 +55,7 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
     lie, them = ("lies", "it") if len(positions) == 1 else ("lie", "them")
     move = _largest_move(fit, other, them)
     message = f"{_described(frame, extremes, positions)} {lie} far from the fit to the others. {move.text}"
-    if not fit.binary:
+    if fit.can("sums of squares"):
         before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
@@ -79,14 +80,13 @@ def _surprising(extremes: Sample) -> Array:
     fit, measures = extremes.fit, extremes.measures
     leverage, rank = measures["leverage"], fit.solution.total_rank
     with np.errstate(all="ignore"):
-        if fit.binary:
-            chance = special.expit(extremes.seen.left_out * (2 * extremes.rows.outcome - 1)) * fit.nobs / 2
-            heavy = measures["cooks"] * rank > 0.1
+        if (own := fit.surprise(extremes.rows, extremes.seen)) is not None:
+            chance, heavy = own * fit.nobs, measures["cooks"] * rank / max(fit.scatter, 1) > 0.1
         else:
             # Half the allowance is shared equally among the rows, and half by their leverage.
             allowance = (1 / fit.nobs + leverage / rank) / 2
-            chance = 2 * special.stdtr(fit.df_resid - 1, -np.abs(measures["studentized"])) / allowance
-            squares = np.square(measures["studentized"])
+            squares = np.square(extremes.rows.unsampled(measures["studentized"]))
+            chance = 2 * special.stdtr(fit.df_resid - 1, -np.sqrt(squares)) / allowance
             heavy = (squares * leverage / (1 - leverage) > 0.1) | (squares > 0.03 * fit.df_resid)
         return np.asarray(extremes.positions[(chance < _SURPRISE) & heavy])
 
@@ -122,7 +122,9 @@ class _Move(NamedTuple):
 
 def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     design, place = fit.design, {name: at for at, name in enumerate(other.design.names)}
-    slopes = [at for term, span in design.terms.items() if term and term != design.eliminated_term for at in span]
+    slopes = [
+        at for term, span in design.terms.items() if term and term not in fit.solution.groups.terms for at in span
+    ]
     shared = [at for at in ([0] if len(design.names) == 1 else slopes) if design.names[at] in place]
     known = (
         fit.coefficients.estimable[shared] & other.coefficients.estimable[[place[design.names[at]] for at in shared]]
@@ -130,7 +132,9 @@ def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     if not (shared := list(compress(shared, known))):
         return _Move(0.0, "The coefficients change little", ())
     before, after = fit.coefficients[shared], other.coefficients[[place[design.names[at]] for at in shared]]
-    unit = np.linalg.norm(before.loading, axis=1) * math.sqrt(max(other.dispersion, 1e-20 * fit.dispersion))
+    unit = np.linalg.norm(before.gradient, axis=1) * math.sqrt(
+        max(other.dispersion, other.scatter, 1e-20 * fit.dispersion)
+    )
     moves = np.nan_to_num(np.abs(before.known - after.known) / np.where(unit > 0, unit, np.nan))
     far, worst = np.array(shared)[moves >= _SHIFT].tolist(), int(moves.argmax())
     moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))
@@ -164,8 +168,10 @@ def _decisive(extremes: Sample, frame: ModelFrame, surprising: Array) -> Finding
     slopes = [at for at in fit.solution.slopes if not design.columns[at].contrasts]
     if not slopes or fit.nobs < 8 or seen.leverage.max() <= _DOMINANT:
         return None
-    loading = fit.solution.uncentred[slopes, fit.solution.directions]
-    shares = seen.weighted(np.square(loading @ seen.loading)) / np.square(loading).sum(axis=1)[:, None]  # Of variances.
+    gradient = fit.solution.uncentred[slopes, fit.solution.directions]
+    shares = (
+        seen.weighted(np.square(gradient @ seen.gradient)) / np.square(gradient).sum(axis=1)[:, None]
+    )  # Of variances.
     slope, row = np.unravel_index((shares * (seen.leverage > _DOMINANT)).argmax(), shares.shape)
     if seen.leverage[row] <= _DOMINANT or shares[slope, row] < 0.5 or extremes.positions[row] in surprising:
         return None

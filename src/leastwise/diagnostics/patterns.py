@@ -11,8 +11,8 @@ import numpy as np
 from leastwise.design.expressions import monomials
 from leastwise.diagnostics.sample import Sample
 from leastwise.formula import Expression, spell, written
-from leastwise.models.covariance import joint_p
 from leastwise.numerics.doubledouble import Array
+from leastwise.uncertainty.covariance import joint_p
 
 MAX_GROUPS = 12  # A factor with more levels is not searched for patterns.
 
@@ -38,7 +38,7 @@ class Regressor:
 @dataclass(frozen=True)
 class Pattern:
     p: float
-    size: float  # Its root mean square in residual standard deviations; for a logistic fit, in units of 2 log odds.
+    size: float  # Its root mean square in residual standard deviations, or in the unit of the fit's effect scale.
     share: float  # Of the residual variation.
     streak: float  # Its own correlation between neighbouring rows.
     residuals: Array  # With the pattern taken out.
@@ -71,14 +71,14 @@ class Residuals:
     def __init__(self, sample: Sample, cluster: str | None) -> None:
         """`cluster` names the column within whose groups the errors may depend on each other."""
         fit, rows, seen = sample.fit, sample.rows, sample.seen
-        self.sample, self.cluster, self.size, self.binary = sample, cluster, rows.size, fit.binary
+        self.sample, self.cluster, self.size, codes = sample, cluster, rows.size, fit.solution.groups.codes(rows)
         self.roots, self.leverage = seen.roots, np.zeros(self.size)
-        self.clusters = _renumbered(rows.labels(cluster)) if cluster else None
-        self.levels = None if fit.design.eliminated is None else _renumbered(rows.levels)
+        self.clusters = _renumbered(rows.codes_of(cluster)) if cluster else None
+        self.levels = None if codes is None else _renumbered(codes)
         if self.levels is not None:
             self.level_weights = np.bincount(self.levels, self.roots**2)
             self.leverage += self.roots**2 / self.level_weights[self.levels]
-        self.basis = orthonormal_rows(self._within_levels(seen.loading * self.roots), 1e-9 * self.size / fit.nobs)
+        self.basis = orthonormal_rows(self._within_levels(seen.gradient * self.roots), 1e-9 * self.size / fit.nobs)
         self.leverage += np.square(self.basis).sum(axis=0)
         self.df = self.size - round(self.leverage.sum())
         self.values = self.beyond_model(seen.pearson[None])[0]
@@ -139,8 +139,9 @@ class Residuals:
         along = added @ self.values
         explained, rest = float(along @ along), self.values - along @ added
         variance = max(rest @ rest, 1e-20 * explained) / df
-        if self.binary:  # The score test, whose own robust form takes the residuals as they are.
-            scores, variance = added * self.values, 1.0 if self.sample.rows.weights is None else variance
+        fit, unit = self.sample.fit, self.sample.fit.effect_scale.unit
+        if not fit.can("sums of squares"):  # The score test, whose own robust form takes the residuals as they are.
+            scores, variance = added * self.values, 1.0 if unit and self.sample.rows.weights is None else variance
         else:
             scores = added * (rest / np.maximum(1 - self.leverage - np.square(added).sum(axis=0), 1e-3))
         if self.clusters is not None:
@@ -153,7 +154,7 @@ class Residuals:
         both = streak * max(_lag_one(rest), 0)
         chance = (1 + both) / (1 - min(both, 0.95)) if rest @ rest > 1e-3 * explained else 1
         p = joint_p(min(explained / variance, robust) / chance, count, df) if df > 0 else 1.0
-        information = 4 * (self.roots @ self.roots) / variance if self.binary else self.size
+        information = unit**2 * (self.roots @ self.roots) / variance if unit else self.size
         size = math.sqrt(max(explained / variance - count, 0) / information)
         return Pattern(p, size, explained / (explained + float(rest @ rest)), streak, rest)
 

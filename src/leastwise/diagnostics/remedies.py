@@ -1,14 +1,15 @@
 """Find a formula that takes a missed pattern in, by refitting the sample."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from leastwise.contract.fit import Fit
 from leastwise.diagnostics.findings import VERDICTS, Verdict
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.scatter import shape_of, spread_of
 from leastwise.diagnostics.suspects import Suspect, worst_suspect
 from leastwise.formula import Formula, Variable, parse, written
-from leastwise.models.fit import Fit
 
 _MOST_ROUNDS = 4
 
@@ -16,7 +17,7 @@ _MOST_ROUNDS = 4
 def logged_outcome(fit: Fit) -> Variable | None:
     """The outcome's log, if it has one that is not nearly a straight line."""
     outcome = fit.design.formula.outcome
-    if fit.binary or outcome.expression.kind != "column":
+    if not fit.can("sums of squares") or fit.design.formula.offset or outcome.expression.kind != "column":
         return None
     low, high = fit.ranges[outcome.columns[0]]
     return parse(f"log({written(outcome)}) ~ 1").outcome if 0 < 3 * low < high else None
@@ -61,10 +62,14 @@ def _tried(residuals: Residuals, text: str) -> _Trial | None:
     fit, other = residuals.sample.fit, residuals.refitted(text)
     if other is None or (~other.sample.fit.solution.kept).sum() > (~fit.solution.kept).sum():
         return None
-    formula, bic = other.sample.fit.design.formula, other.sample.fit.measures["bic"]
+    refit = other.sample.fit
+    formula, bic = refit.design.formula, refit.measures["bic"]
+    if math.isnan(bic):  # There is no true likelihood, as under survey weights.
+        misfit = refit.nobs * math.log(refit.deviance) if refit.estimates_dispersion else refit.deviance / fit.scatter
+        bic = misfit + math.log(refit.nobs) * refit.solution.total_rank
     if formula.outcome != fit.design.formula.outcome:
         bic += 2 * other.sample.rows.evaluated(formula.outcome.expression).sum()  # The log's Jacobian.
-    return _Trial(bic, formula, worst_suspect(other))
+    return _Trial(bic, formula, worst_suspect(other, len(fit.solutions)))
 
 
 def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[list[str]]:

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
+from leastwise.contract.fitting import fit_source
+from leastwise.contract.model import Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
 from leastwise.diagnostics.influence import measure
 from leastwise.diagnostics.neighbours import Neighbours, neighbour_sums
+from leastwise.engine.observed import Observed
 from leastwise.errors import LeastwiseError
 from leastwise.formula import parse
-from leastwise.models.covariance import Columns
-from leastwise.models.fit import Fit, Options
-from leastwise.models.fitting import fit_source
-from leastwise.models.observed import Observed, observe
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.hashing import row_hash
 from leastwise.numerics.runs import Run
+from leastwise.numerics.sums import row_hash
 from leastwise.sources import Block
+from leastwise.uncertainty.covariance import Columns
 
 SAMPLE_ROWS, EXTREME_ROWS = 20_000, 12
 _SAMPLE_CELLS, _MANY_LEVELS = 4_000_000, 1_000
@@ -68,26 +69,34 @@ class Sample:
 
     @cached_property
     def seen(self) -> Observed:
-        return observe(self.rows, self.fit.solution, self.fit.family, leverages=True)
+        return self.fit.observe(self.rows, leverages=True)
 
     @cached_property
     def measures(self) -> Columns:
         return measure(self.fit, self.rows, self.seen)
 
-    def joined(self, other: Sample) -> Sample:
-        positions, first = np.unique(np.append(self.positions, other.positions), return_index=True)
-        block = Block.stacked([self.rows.block, other.rows.block]).take(first)
-        return Sample(self.fit, self.frame.holding(block), positions)
+    @property
+    def parts(self) -> list[Sample]:
+        """The same rows, seen through each linear predictor."""
+        return [self if part is self.fit else replace(self, fit=part) for part in self.fit.parts]
 
-    def refitted(self, formula: str, firth: bool = True) -> Sample | None:
+    def joined(self, other: Sample) -> Sample:
+        fresh = np.flatnonzero(~np.isin(other.positions, self.positions))
+        positions = np.append(self.positions, other.positions[fresh])
+        order = positions.argsort(kind="stable")
+        block = Block.stacked([self.rows.block, other.rows.block.take(fresh)]).take(order)
+        return Sample(self.fit, self.frame.holding(block), positions[order])
+
+    def refitted(self, formula: str, model: Model | None = None) -> Sample | None:
         """A model fitted to these rows alone, or None if it cannot be."""
-        fit = self.fit
-        options = Options(fit.options.weights, event=fit.options.event, firth=fit.options.firth and firth)
         try:
-            other, frame = fit_source(fit.model, parse(formula), self.frame.source, self.frame.mask, options)
+            other, frame = fit_source(
+                (model or self.fit.model).plain(), parse(formula), self.frame.source, self.frame.mask
+            )
         except LeastwiseError:
             return None
-        return Sample(other, frame, self.positions) if other.dispersion > 0 else None
+        usable = other.dispersion > 0 and len(other.solutions) == len(self.fit.solutions)
+        return Sample(other.parts[self.fit.part], frame, self.positions) if usable else None
 
 
 @dataclass(frozen=True)
@@ -104,15 +113,17 @@ class Examination:
 def examine(fit: Fit, frame: ModelFrame) -> Examination:
     solution = fit.solution
     wanted = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (solution.rank + 1), 5 * solution.rank))
-    share, variance = wanted / fit.nobs, solution.level_variance
+    share, groups, copies = wanted / fit.nobs, solution.groups, frame.mask.copies
     # Small levels are sampled whole, since a row says little apart from the others of its level.
-    by_level = variance is not None and len(variance) >= _MANY_LEVELS and len(variance) * share >= 100
+    by_group = groups.size >= _MANY_LEVELS and groups.size * share >= 100 and not copies
 
     def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
-        seen = observe(rows, solution, fit.family, leverages=True)
+        seen = fit.observe(rows, leverages=True)
         draw = row_hash(rows.positions) / 2.0**64
-        if by_level:
-            draw = row_hash(rows.levels) / 2.0**64 + 1e-9 * draw
+        if by_group:
+            draw = row_hash(np.asarray(groups.codes(rows))) / 2.0**64 + 1e-9 * draw
+        elif copies:
+            draw /= rows.kinds["copies"]
         size = np.square(seen.pearson)
         extremes = -np.array([size, seen.leverage, size * seen.leverage / np.square(1 + 1e-9 - seen.leverage)])
         return (
@@ -123,7 +134,12 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
 
     drawn, extreme, run = frame.reduce(work, extra_width=2 * solution.rank + 8)
 
-    def sample(found: _Lowest) -> Sample:
-        return Sample(fit, frame.holding(found.block), found.positions)
-
-    return Examination(sample(drawn), sample(extreme), Neighbours(*run.sums[0].tolist()))
+    sample, extremes = (Sample(fit, frame.holding(found.block), found.positions) for found in (drawn, extreme))
+    if copies:  # Each copy is a row of its own.
+        counts = np.ceil(
+            drawn.block.numbers[copies] * min(share, 1) - row_hash(drawn.positions) / 2.0**64 * (share < 1)
+        )
+        which = np.repeat(np.arange(drawn.block.size), counts.astype(np.intp))
+        single = replace(frame, mask=replace(frame.mask, copies=None))
+        sample = Sample(fit, single.holding(drawn.block.take(which)), drawn.positions[which])
+    return Examination(sample, extremes, Neighbours(*run.sums[0].tolist()))

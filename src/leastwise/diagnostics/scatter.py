@@ -10,8 +10,8 @@ from scipy import special
 from leastwise.diagnostics.findings import SOME, STRONG, Verdict, verdict_on
 from leastwise.diagnostics.patterns import Regressor, Residuals, orthonormal_rows, standardised
 from leastwise.diagnostics.sample import Sample
-from leastwise.models.covariance import joint_p
 from leastwise.numerics.doubledouble import Array
+from leastwise.uncertainty.covariance import joint_p
 
 _WIDE_RATIO, _SE_RATIO, _NORMAL_ENOUGH = 1.8, 1.25, 0.95
 
@@ -35,7 +35,7 @@ class _Trend(NamedTuple):
 def spread_of(residuals: Residuals, values: Array) -> Spread:
     """`values` are the residuals, less any missed pattern."""
     usable = residuals.leverage < 0.99
-    scaled = values[usable] / np.sqrt(1 - residuals.leverage[usable])
+    scaled = residuals.sample.rows.unsampled(values)[usable] / np.sqrt(1 - residuals.leverage[usable])
     p, _, along, smooth = _strongest_trend(np.abs(scaled), _along(residuals), usable)
     low, high = np.quantile(smooth, [0.05, 0.95])
     lever = slope_levers(residuals.sample)[1][:, usable]
@@ -51,7 +51,7 @@ def slope_levers(sample: Sample) -> tuple[list[str], Array]:
     """The first slopes' names, and by how much each row's error variance enters theirs."""
     solution, columns = sample.fit.solution, sample.fit.design.columns
     slopes = solution.slopes[:50]
-    levers = solution.uncentred[slopes, solution.directions] @ (sample.seen.loading * sample.seen.roots)
+    levers = solution.uncentred[slopes, solution.directions] @ (sample.seen.gradient * sample.seen.roots)
     return [columns[at].name for at in slopes], np.square(levers)
 
 
@@ -60,8 +60,8 @@ def _along(residuals: Residuals) -> list[Regressor]:
     sample, numbers = residuals.sample, residuals.numbers[:30]
     if len(numbers) + len(sample.fit.design.factors) > 1:
         numbers.append(Regressor("the fitted value", (), standardised(sample.seen.predictor)[None]))
-    if sample.rows.weights is not None:
-        numbers.append(Regressor("the weights", (), standardised(np.log(residuals.roots))[None]))
+    if "precision" in sample.rows.kinds:
+        numbers.append(Regressor("the weights", (), standardised(np.log(sample.rows.kinds["precision"]))[None]))
     return [replace(x, rows=np.array([x.values, np.square(x.values)])) for x in numbers] + residuals.groups
 
 

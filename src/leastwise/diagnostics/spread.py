@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
 from leastwise.diagnostics.findings import Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.remedies import log_that_settles
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import Spread, slope_levers
-from leastwise.models.fit import Fit
 from leastwise.wording import p_text, provided, significant
 
 
@@ -29,8 +29,8 @@ def constant_spread(residuals: Residuals, found: Spread, fit: Fit, whole: Sample
     finding = Finding("spread", found.verdict, f"{seen} {result}", None, columns)
     if matters and (logged := log_that_settles(residuals)):
         return replace(finding, fix=logged)
-    if fit.model == "bayes":
-        return replace(finding, fix='The posterior assumes one spread: compare with ols and cov="HC3".')
+    if advice := fit.model.advice.get("spread"):
+        return replace(finding, fix=advice)
     return replace(finding, fix='cov="HC3"', flags="--cov HC3")
 
 

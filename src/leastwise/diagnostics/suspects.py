@@ -25,6 +25,12 @@ class Suspect:
     verdict: Verdict
 
     @property
+    def urgency(self) -> tuple[float, ...]:
+        """The lowest comes first. A missing intercept or main effect also shows as curves and interactions."""
+        first = {"intercept": 0, "main effect": 1}.get(self.kind, 2)
+        return VERDICTS.index(self.verdict), first, -self.pattern.size, self.pattern.p
+
+    @property
     def texts(self) -> tuple[str, ...]:
         return tuple(regressor.text for regressor in self.regressors)
 
@@ -33,22 +39,17 @@ class Suspect:
         return tuple(name for regressor in self.regressors for name in regressor.columns)
 
 
-def worst_suspect(residuals: Residuals) -> Suspect | None:
+def worst_suspect(residuals: Residuals, searches: int = 1) -> Suspect | None:
     """The pattern that matters most, with its p-value corrected for the number tried. None if none can be tried."""
     tried = [(kind, along, found) for kind, along, rows in _candidates(residuals) if (found := residuals.pattern(rows))]
     fit, fitted = residuals.sample.fit, residuals.sample.seen.predictor
-    signal = fitted.std() / (2 if residuals.binary else np.sqrt(fit.dispersion / np.mean(residuals.roots**2)))
+    signal = fitted.std() / (fit.effect_scale.unit or np.sqrt(fit.scatter / np.mean(residuals.roots**2)))
 
     def judged(kind: Kind, regressors: tuple[Regressor, ...], pattern: Pattern) -> Suspect:
-        p, large = min(pattern.p * len(tried), 1), pattern.size >= min(LARGE, max(VISIBLE, signal / 2))
+        p, large = min(pattern.p * len(tried) * searches, 1), pattern.size >= min(LARGE, max(VISIBLE, signal / 2))
         return Suspect(kind, regressors, replace(pattern, p=p), verdict_on(p, large, pattern.size >= VISIBLE / 2))
 
-    def urgency(suspect: Suspect) -> tuple[float, ...]:
-        # A missing intercept or main effect also shows as curves and interactions, so it goes first.
-        first = {"intercept": 0, "main effect": 1}.get(suspect.kind, 2)
-        return VERDICTS.index(suspect.verdict), first, -suspect.pattern.size, suspect.pattern.p
-
-    return min((judged(*trial) for trial in tried), key=urgency, default=None)
+    return min((judged(*trial) for trial in tried), key=lambda suspect: suspect.urgency, default=None)
 
 
 def _candidates(residuals: Residuals) -> Iterator[tuple[Kind, tuple[Regressor, ...], Array]]:

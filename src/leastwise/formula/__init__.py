@@ -1,7 +1,7 @@
 """From the text of a formula to typed terms. Knows nothing of data, and never runs the text as Python."""
 
-from leastwise.formula.hypotheses import coefficient_position, parse_statements
-from leastwise.formula.parser import parse
+from leastwise.formula.parser import parse, with_exposure
+from leastwise.formula.statements import coefficient_position, parse_statements
 from leastwise.formula.syntax import (
     COMPARISONS,
     Expression,
@@ -28,5 +28,6 @@ __all__ = [
     "spell",
     "term_columns",
     "term_label",
+    "with_exposure",
     "written",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from leastwise.errors import LeastwiseError
@@ -38,16 +38,22 @@ def parse(text: str, dot: tuple[str, ...] = ()) -> Formula:
     return _Parser(text, dot).formula()
 
 
+@lru_cache(maxsize=64)
+def with_exposure(formula: Formula, column: str | None) -> Formula:
+    return formula if column == formula.exposure else replace(formula, exposure=column)
+
+
 class _Parser(VariableReader):
     def __init__(self, text: str, dot: tuple[str, ...]) -> None:
         super().__init__(text)
         self.dot, self.has_dot, self.expansion = dot, False, 0
         self.idle_removals: list[Term] = []
+        self.offsets: list[Variable] = []
 
     def formula(self) -> Formula:
         if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
             raise self.fault('A formula is an outcome, a ~ and the predictors, as in "y ~ x1 + x2".')
-        outcome = self.variable()
+        outcome = self.counted_outcome() if self.starts_call("cbind") else self.variable()
         if outcome.degree:
             raise self.fault("The outcome must be one column of numbers, and poly() makes several.", self.tokens[0])
         self.expect("~", "The outcome is one variable: put arithmetic in I(), and a name with spaces in `backticks`.")
@@ -61,14 +67,17 @@ class _Parser(VariableReader):
             raise self.fault("Nothing is left to fit. Add a predictor, or write ~ 1 for the mean alone.")
         if any(len(term) == 1 and term[0].expression == outcome.expression for term in terms):
             raise LeastwiseError(f"{outcome.label} is both the outcome and a predictor. Remove it after the ~.")
-        return Formula(
-            self.text.strip(), outcome, tuple(terms), self.dot if self.has_dot else None, tuple(self.idle_removals)
-        )
+        dot, idle = self.dot if self.has_dot else None, tuple(self.idle_removals)
+        return Formula(self.text.strip(), outcome, tuple(terms), dot, idle, tuple(self.offsets))
 
     def _sum_of_terms(self) -> _Terms:
         total, sign = _Terms(), self.accept("+", "-")
         while True:
-            part, subtract = self._product(), sign is not None and sign.text == "-"
+            subtract, part = sign is not None and sign.text == "-", _Terms()
+            if self.starts_call("offset") and not subtract and not self.nesting:
+                self.offsets.append(self.offset())
+            else:
+                part = self._product()
             if part.intercept is not None:
                 total.intercept = part.intercept != subtract
             if subtract:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal, NamedTuple
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -62,10 +62,11 @@ class Variable:
     lower: bool = False
     sum_coded: bool = False
     reference: str | None = None
+    trials: Expression | None = None  # For an outcome written cbind(k, n - k), the n.
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return self.expression.columns
+        return tuple(dict.fromkeys(self.expression.columns + (self.trials.columns if self.trials else ())))
 
 
 Term = tuple[Variable, ...]
@@ -87,6 +88,20 @@ class Formula:
     terms: tuple[Term, ...]  # By degree, then as written. The intercept is the empty term.
     dot: tuple[str, ...] | None = None  # The columns that `.` stands for, if the formula has one.
     idle_removals: tuple[Term, ...] = ()  # Subtracted, though they were not in the model.
+    offsets: tuple[Variable, ...] = ()
+    exposure: str | None = None  # A column whose log is one more offset. It is an option, and no part of the text.
+
+    @cached_property
+    def offset(self) -> Expression | None:
+        """The sum of all that enters the linear predictor with a coefficient of 1."""
+        parts = [variable.expression for variable in self.offsets]
+        parts += [Expression("log", (Expression("column", value=self.exposure),))] if self.exposure else []
+        return reduce(lambda a, b: Expression("+", (a, b)), parts) if parts else None
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a prediction needs."""
+        return tuple(dict.fromkeys(self.predictors + (self.offset.columns if self.offset else ())))
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -94,12 +109,12 @@ class Formula:
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        """The columns on the right of the formula."""
+        """The columns in the terms."""
         return tuple(term_columns(*self.terms))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.outcome.columns + self.predictors
+        return self.outcome.columns + self.inputs
 
     def terms_with(self, column: str) -> list[Term]:
         return [term for term in self.terms if any(column in variable.columns for variable in term)]
@@ -108,6 +123,7 @@ class Formula:
         """The text of this formula with other terms or another outcome."""
         terms = self.terms if terms is None else terms
         parts = [":".join(map(written, term)) for term in terms if term]
+        parts += [variable.label for variable in self.offsets]
         return f"{written(outcome or self.outcome)} ~ {' + '.join(parts if () in terms else ['0', *parts]) or '1'}"
 
     def without(self, terms: Sequence[Term]) -> str:

@@ -14,6 +14,10 @@ MAX_NESTING, MAX_OPERATIONS, MAX_DEGREE = 40, 150, 20
 _ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")
 _NUMERIC = (*_ELEMENTWISE, "center", "scale", "standardize", "I")
 _WHOLE_VARIABLE = ("C", "lower", "poly")
+_PLACES = {
+    "offset": "offset() is added by itself, as in y ~ x + offset(log(t)). To subtract it, write offset(-z).",
+    "cbind": "cbind() is the whole outcome, as in cbind(k, n - k) ~ x.",
+}
 
 
 class VariableReader:
@@ -72,11 +76,38 @@ class VariableReader:
             raise self.fault(f"{label} uses no column. The intercept is written 1.", self.tokens[first])
         return replace(variable, label=label)
 
+    def starts_call(self, function: str) -> bool:
+        return self.next.text == function and self.tokens[self.index + 1].text == "("
+
+    def offset(self) -> Variable:
+        first = self.index
+        self.take()
+        with self.brackets("offset takes one argument."):
+            expression = self._sum()
+        if not expression.columns:
+            raise self.fault("An offset needs a column, as in offset(log(time)).", self.tokens[first])
+        return Variable(respaced(self.tokens[first : self.index]), expression, "number")
+
+    def counted_outcome(self) -> Variable:
+        first, hint = self.index, "Write cbind(successes, failures)."
+        self.take()
+        with self.brackets(hint):
+            successes = self._sum()
+            self.expect(",", hint)
+            failures = self._sum()
+        if not successes.columns:
+            raise self.fault(hint, self.tokens[first])
+        is_rest = failures.kind == "-" and failures.operands[1] == successes
+        trials = failures.operands[0] if is_rest else Expression("+", (successes, failures))
+        return Variable(respaced(self.tokens[first : self.index]), successes, "number", trials=trials)
+
     def _function(self) -> str | None:
         """The name of the function that starts here, if one does."""
         if self.next.kind != "name" or self.tokens[self.index + 1].text != "(":
             return None
         name = self.next.text.removeprefix("np.")
+        if name in _PLACES:
+            raise self.fault(_PLACES[name])
         if name not in (known := (*_NUMERIC, *_WHOLE_VARIABLE, "Q")):
             alias = {"ln": "log", "factor": "C", "as.factor": "C", "relevel": "C", "power": "poly"}.get(name, name)
             raise self.fault(

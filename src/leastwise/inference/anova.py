@@ -1,26 +1,22 @@
-"""What leaving terms out costs, and the table of tests by term."""
+"""What leaving terms out costs: the table of tests by term, and which variables matter most."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from leastwise.design.coding import Factor, express
-from leastwise.design.design import Design
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
+from leastwise.engine.estimates import Estimates
+from leastwise.engine.solution import Solution
+from leastwise.engine.submodels import estimable_part, group_differences, projection, tested, without_groups
 from leastwise.errors import require_choice, warn
-from leastwise.formula import Term, term_label
+from leastwise.formula import Term, term_columns, term_label
 from leastwise.inference.hypotheses import UNTESTABLE
-from leastwise.models.covariance import Columns, joint_p
-from leastwise.models.estimates import Estimates
-from leastwise.models.fit import Fit
-from leastwise.models.newton import Newton
-from leastwise.models.solution import Solution
-from leastwise.models.submodels import estimable_part, projection, tested, without_levels
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import indicators
+from leastwise.uncertainty.covariance import Columns, joint_p
 
 
 @dataclass(frozen=True)
@@ -38,36 +34,60 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     if not terms:
         return Loss(0, 0.0, 0.0)
     wanted = (np.eye(len(design.columns)) if coding is None else coding)[design.columns_of(terms)]
-    keeps_levels = design.eliminated_term is None or design.eliminated_term not in terms
-    smaller, rss = (solution, 0.0) if keeps_levels else without_levels(fit.gram, solution)
+    smaller, rss = _without(fit, terms)
     rows = estimable_part(smaller, wanted)
-    df, classical = solution.total_rank - smaller.total_rank + len(rows), not fit.covariance.robust
-    if not fit.binary:
-        deviance = projection(tested(smaller, rows)) + (0 if keeps_levels else max(rss - fit.measures["ssr"], 0))
-    elif classical:
-        optimum = Newton.like(fit, frame()).maximise_given(smaller, rows)
-        deviance = max(optimum.objective - fit.measures["objective"], 0)
-    else:
-        deviance = math.nan
-    if classical:
+    df, deviance = solution.total_rank - smaller.total_rank + len(rows) * len(fit.solutions), math.nan
+    if not fit.covariance.robust or fit.can("sums of squares"):
+        deviance = fit.loss_from(frame, smaller, rows, rss)
+    if not fit.covariance.robust:
         return Loss(df, deviance, deviance / fit.dispersion if fit.dispersion else math.nan)
-    estimates = tested(solution, estimable_part(solution, wanted))
-    if not keeps_levels:
-        estimates = Estimates.stacked([estimates, _level_differences(solution)])
+    estimates = tested_in_all(fit, estimable_part(solution, wanted))
+    if smaller is not solution:
+        estimates = Estimates.stacked([estimates, group_differences(solution)])
     return Loss(df, deviance, fit.covariance.wald(estimates) if len(estimates) == df else math.nan)
 
 
-def _level_differences(solution: Solution) -> Estimates:
-    assert solution.by_level is not None and solution.level_variance is not None
-    codes = np.flatnonzero(solution.level_variance)
-    table, levels = solution.by_level[codes], indicators(codes, len(solution.by_level))
-    return Estimates.sure(table[:, 0], table[:, solution.directions], levels)
+def _without(fit: Fit, terms: Sequence[Term]) -> tuple[Solution, float]:
+    """The solution; or, if its groups are among the terms, that without them and its residual sum of squares."""
+    if {*terms} & {*fit.solution.groups.terms}:
+        return without_groups(fit.gram, fit.solution)
+    return fit.solution, math.nan
+
+
+def tested_in_all(fit: Fit, hypotheses: Array) -> Estimates:
+    """Testable hypotheses about the columns, in each linear predictor."""
+    return Estimates.stacked([tested(solution, hypotheses) for solution in fit.solutions])
+
+
+def unique_shares(fit: Fit) -> dict[str, float]:
+    """The share of the null deviance that is lost by leaving each column out altogether, the largest first.
+
+    It is exact for least squares, and otherwise by the quadratic approximation.
+    """
+    design, shares, total = fit.design, {}, fit.null_deviance or math.nan
+    for name in design.formula.predictors:
+        terms = design.formula.terms_with(name)
+        others = term_columns(*terms) - {name}
+        if any({*design.formula.terms_with(other)} <= {*terms} for other in others):
+            shares[name] = math.nan  # It cannot be left out without taking another variable along.
+        elif not {*terms} & {*fit.solution.groups.terms}:
+            columns = design.columns_of(terms)
+            rows, level = np.eye(len(design.columns))[columns], np.flatnonzero(design.constant[columns])
+            if len(level):  # The factor stands in for the intercept, which stays: its levels become equal, not zero.
+                rows[level] -= rows[level[0]].copy()
+                rows = np.delete(rows, level[0], axis=0)
+            shares[name] = projection(tested_in_all(fit, estimable_part(fit.solution, rows))) / total
+        else:
+            exact = fit.can("sums of squares")
+            shares[name] = max(_without(fit, terms)[1] - fit.deviance, 0) / total if exact else math.nan
+    return dict(sorted(shares.items(), key=lambda item: -item[1] if item[1] == item[1] else 0))
 
 
 def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[str], Columns]:
+    fit.require("tests", "anova")
     require_choice("type", kind, (1, 2, 3))
     terms = [term for term in fit.design.formula.terms if term]
-    coding = _sum_coding(fit.design) if kind == 3 else None
+    coding = fit.design.sum_coding() if kind == 3 else None
     loss = cache(lambda dropped: loss_without(fit, frame, dropped, coding))
     rows = []
     for at, term in enumerate(terms):
@@ -78,27 +98,9 @@ def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[st
         size = max(without.chi_square - with_term.chi_square, 0) if df else math.nan
         if df and math.isnan(size) and fit.dispersion > 0:
             warn(f"The test of {term_label(term)} {UNTESTABLE}")
-        statistic = size if fit.binary else size / max(df, 1)
+        statistic = size / max(df, 1) if fit.estimates_dispersion else size
         deviance = max(without.deviance - with_term.deviance, 0) if df else 0.0
         rows.append((df, deviance, statistic, joint_p(size, df, fit.covariance.df)))
-    name, measure = ("deviance", "deviance") if fit.binary else ("sum_sq", "ssr")
-    rows.append((fit.df_resid, fit.measures[measure], math.nan, math.nan))
+    name = "sum_sq" if fit.can("sums of squares") else "deviance"
+    rows.append((fit.df_resid, fit.deviance, math.nan, math.nan))
     return [*map(term_label, terms), "Residual"], dict(zip(("df", name, "statistic", "p"), map(np.array, zip(*rows))))
-
-
-def _sum_coding(design: Design) -> Array:
-    """The coefficients that Sum coding would give, from the actual ones. Type 3 tests are about those."""
-
-    def sum_coded(factor: Factor) -> Factor:
-        return Factor(replace(factor.variable, sum_coded=True, reference=None), factor.levels)
-
-    factors = tuple(
-        factor if at == design.eliminated else sum_coded(factor) for at, factor in enumerate(design.factors)
-    )
-    summed = replace(design, factors=factors, may_eliminate=design.eliminated is not None).columns
-    coding = np.eye(len(design.columns))
-    for numbers in {column.numbers for column in summed if column.contrasts}:
-        same = [at for at, column in enumerate(summed) if column.numbers == numbers]
-        targets = [design.columns[at].contrasts for at in same]
-        coding[np.ix_(same, same)] = express(targets, [summed[at] for at in same], factors)
-    return coding

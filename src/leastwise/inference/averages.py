@@ -1,14 +1,21 @@
-"""Change a variable, predict, and average over the fitted rows, with exact gradients for the errors."""
+"""Change a variable, predict, and average over the fitted rows, with exact gradients for the errors.
+
+For an answer a(η) of the linear predictors η, an average Σ a / n has the gradient Σ (∂a/∂η) x / n. An average slope
+in v is Σ (∂a/∂η) (dη/dv) / n, and has the gradient Σ [(∂a/∂η) dx/dv + (∂²a/∂η²) (dη/dv) x] / n.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from math import prod
+from operator import add
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from leastwise.contract.answers import Answer
+from leastwise.contract.fit import Fit
 from leastwise.design.coding import Factor
 from leastwise.design.design import Design
 from leastwise.design.encoder import Encoder
@@ -17,22 +24,20 @@ from leastwise.design.limits import require_small_table
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows, raw_sums
 from leastwise.design.structure import Group
+from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError
-from leastwise.models.estimates import Estimates
-from leastwise.models.families import Family
-from leastwise.models.fit import Fit
-from leastwise.models.solution import Solution
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import Tally, indicators, sparse
+from leastwise.numerics.sums import Tally, sparse
+from leastwise.parallel import merge
 from leastwise.sources import Block
-from leastwise.sources.parallel import merge
 from leastwise.wording import listed
 
 MAX_GROUPS = 10_000
 MAX_CURVED_LEVELS = 200  # On a scale that is not linear, each level costs a prediction for every row.
 
-# A quantity's total in each group, and its gradient as sums of raw columns. On a linear scale the gradient says it all.
-_Total: TypeAlias = tuple[Tally | None, dict[Group, Any]]
+# A quantity's total in each group, and its gradient as sums of raw columns for each predictor.
+# On a linear scale the gradient says it all.
+_Total: TypeAlias = tuple[Tally | None, tuple[dict[Group, Any], ...]]
 
 
 @dataclass(frozen=True)
@@ -50,40 +55,40 @@ class Averages:
 
 
 def numeric_predictors(design: Design) -> list[str]:
-    used = {name for atom in design.structure.atoms[:-1] for name in atom.columns}
+    used = {name for atom in design.structure.predictor_atoms for name in atom.columns}
     return [name for name in design.formula.predictors if name in used and design.is_numeric(name)]
 
 
-def has_too_many_levels(design: Design, family: Family, factor: Factor) -> bool:
-    return len(factor.levels) > MAX_CURVED_LEVELS and _takes_a_prediction_per_level(design, family, factor)
+def has_too_many_levels(design: Design, answer: Answer, factor: Factor) -> bool:
+    return len(factor.levels) > MAX_CURVED_LEVELS and _takes_a_prediction_per_level(design, answer, factor)
 
 
-def _takes_a_prediction_per_level(design: Design, family: Family, factor: Factor) -> bool:
-    return not family.linear or design.is_tied(factor)
+def _takes_a_prediction_per_level(design: Design, answer: Answer, factor: Factor) -> bool:
+    return not answer.is_linear or design.is_tied(factor)
 
 
 def average(
     fit: Fit,
     frame: ModelFrame,
-    family: Family,
+    answer: Answer,
     names: Sequence[str] = (),
     factors: Sequence[int] = (),
     by: Sequence[str] = (),
     at: Mapping[str, Any] = {},
 ) -> Averages:
     """One pass. `at` holds columns at a number, or at a level given by its code in the source."""
-    design, frame = fit.design, frame.with_labels(by)
-    labels = [frame.source.levels[name].levels for name in by]
+    design, frame = fit.design, frame.with_levels(by)
+    labels = [frame.source.categorical[name].levels for name in by]
     shape = tuple(map(len, labels))
     if (size := prod(shape)) > MAX_GROUPS:
         raise LeastwiseError(
             f"by= makes {size:,} groups, and the limit is {MAX_GROUPS:,}. Use at= for a numeric column."
         )
     require_small_table(size * max([1, *design.cells(tuple(factors))]), "groups and levels", design)
-    encoder = Encoder(design, frame.source.levels, Mask(), frame.outcome)
-    one_by_one = [factor for factor in factors if _takes_a_prediction_per_level(design, family, design.factors[factor])]
+    encoder = Encoder(design, frame.source.categorical, Mask(), frame.outcome)
+    one_by_one = [factor for factor in factors if _takes_a_prediction_per_level(design, answer, design.factors[factor])]
     settings = {factor: _level_settings(frame, design.factors[factor]) for factor in one_by_one}
-    work = _Pass(fit.solution, family, encoder, names, settings, by, shape, frame.setting(at) if at else None)
+    work = _Pass(answer, encoder, names, settings, by, shape, frame.setting(at) if at else None)
     if (found := frame.reduce(work, extra_width=2 * len(design.structure.features))) is None:
         raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
     sizes, overall, slopes, levels = found
@@ -91,20 +96,21 @@ def average(
     present = np.flatnonzero(all_counts)
     counts = all_counts[present]
 
-    def mean_gradient(total: _Total) -> tuple[Array, Any]:
-        raw, by_level = raw_sums(design, total[1])
-        shares = None if by_level is None else sparse().diags_array(1 / counts) @ by_level[present]
+    def mean_gradient(sums: dict[Group, Any]) -> tuple[Array, Any]:
+        raw, by_group = raw_sums(design, sums)
+        shares = None if by_group is None else sparse().diags_array(1 / counts) @ by_group[present]
         return raw[present] / counts[:, None], shares
 
     def mean(total: _Total, span: float = 1.0) -> Estimates:
         """Whether a slope is estimable is judged by what it would do over its column's `span`."""
-        found = fit.solution.at_sums(*mean_gradient(total))
+        parts = [solution.at_sums(*mean_gradient(sums)) for solution, sums in zip(answer.solutions, total[1])]
+        found = reduce(add, parts)
         value = found.value if total[0] is None else total[0].totals()[0][present] / counts
-        return replace(found, value=value, drift=found.drift * span)
+        return replace(found, value=value, null=np.hstack([part.null for part in parts]) * span)
 
     def at_levels(factor: int) -> Callable[[Array], Estimates]:
         if factor not in levels:
-            return partial(_linear_means, fit, factor, *mean_gradient(overall))
+            return partial(answer.solutions[0].at_levels, factor, *mean_gradient(overall[1][0]))
         return lambda chosen: Estimates.stacked([mean(levels[factor][level]) for level in chosen])
 
     groups = list(product(*labels))
@@ -130,8 +136,7 @@ def _level_settings(frame: ModelFrame, factor: Factor) -> Sequence[Block | None]
 class _Pass:
     """Sums, within each group: the rows, their predictions, each name's slope, and the predictions at each level."""
 
-    solution: Solution
-    family: Family
+    answer: Answer
     encoder: Encoder
     names: Sequence[str]
     factors: Mapping[int, Sequence[Block | None]]
@@ -143,62 +148,61 @@ class _Pass:
         rows, keys = self._grouped(rows)
         if not rows.size:
             return None
+        sums = _Sums(self.answer, keys, prod(self.shape), rows.shares)
         rows = self._set(rows, self.setting)
-        mean, slope = self._respond(rows)
-        slopes = {name: self._slope(rows, keys, name, mean, slope) for name in self.names}
-        levels = {factor: self._at_levels(rows, keys, factor) for factor in self.factors}
-        return self._sum(rows.ones, keys), self._prediction(rows, keys, mean, slope), slopes, levels
+        etas, mean, slopes = sums.respond(rows)
+        changes = {name: sums.slope(rows, self.encoder.slopes(rows, name), etas, slopes) for name in self.names}
+        levels = {factor: self._at_levels(rows, sums, factor) for factor in self.factors}
+        return sums.total(rows.ones), sums.prediction(rows, mean, slopes), changes, levels
 
     def _grouped(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The rows that have a group, and its number."""
         if not self.by:
             return rows, None
-        codes = np.array([rows.labels(name) for name in self.by])
+        codes = np.array([rows.codes_of(name) for name in self.by])
         labelled = np.flatnonzero((codes >= 0).all(axis=0))
         return rows.take(labelled), np.ravel_multi_index(tuple(codes[:, labelled]), self.shape)
 
     def _set(self, rows: Rows, setting: Block | None) -> Rows:
         return rows if setting is None else self.encoder(rows.as_block().overridden(setting))
 
-    def _respond(self, rows: Rows) -> tuple[Array | None, Any]:
-        if self.family.linear:
-            return None, rows.ones
-        return self.family.respond(self.solution.predictor(rows) + rows.design.outcome_centre)
-
-    def _sum(self, values: Array, keys: Array | None) -> Tally:
-        return Tally(1, values.sum().reshape(1, 1)) if keys is None else Tally.of(keys, [values], prod(self.shape))
-
-    def _prediction(self, rows: Rows, keys: Array | None, mean: Array | None, slope: Array) -> _Total:
-        return None if mean is None else self._sum(mean, keys), rows.sums(slope, keys, prod(self.shape))
-
-    def _at_levels(self, rows: Rows, keys: Array | None, factor: int) -> tuple[_Total, ...]:
+    def _at_levels(self, rows: Rows, sums: "_Sums", factor: int) -> tuple[_Total, ...]:
         changed = (self._set(rows, also).at_level(factor, level) for level, also in enumerate(self.factors[factor]))
-        return tuple(self._prediction(rows, keys, *self._respond(rows)) for rows in changed)
+        return tuple(sums.prediction(rows, *sums.respond(rows)[1:]) for rows in changed)
 
-    def _slope(self, rows: Rows, keys: Array | None, name: str, mean: Array | None, slope: Array) -> _Total:
-        derivative, size = self.encoder.slopes(rows, name), prod(self.shape)
-        gradient = derivative.sums(slope, keys, size)
-        if mean is None or self.family.curvature is None:
+
+@dataclass(frozen=True)
+class _Sums:
+    """Over one block's rows, by group, with each row counted for the individuals that it stands for."""
+
+    answer: Answer
+    keys: Array | None
+    size: int
+    shares: Array | None
+
+    def respond(self, rows: Rows) -> tuple[Sequence[Array], Array | None, Sequence[Array]]:
+        if self.answer.is_linear:
+            return (), None, [rows.ones]
+        etas = self.answer.predictors(rows)
+        return etas, *self.answer.respond(etas)
+
+    def total(self, values: Array) -> Tally:
+        values = self._counted(values)
+        return Tally(1, values.sum().reshape(1, 1)) if self.keys is None else Tally.of(self.keys, [values], self.size)
+
+    def prediction(self, rows: Rows, mean: Array | None, slopes: Sequence[Array]) -> _Total:
+        return None if mean is None else self.total(mean), self._gradient(rows, slopes)
+
+    def slope(self, rows: Rows, derivative: Rows, etas: Sequence[Array], slopes: Sequence[Array]) -> _Total:
+        gradient = self._gradient(derivative, slopes)
+        if self.answer.is_linear:
             return None, gradient
-        change = self.solution.predictor(derivative) * slope
-        return self._sum(change, keys), merge(gradient, rows.sums(change * self.family.curvature(mean), keys, size))
+        moves = [solution.predictor(derivative) for solution in self.answer.solutions]
+        change = reduce(add, map(np.multiply, moves, slopes))
+        return self.total(change), merge(gradient, self._gradient(rows, self.answer.bend(etas, moves)))
 
+    def _gradient(self, rows: Rows, slopes: Sequence[Array]) -> tuple[dict[Group, Any], ...]:
+        return tuple(rows.sums(self._counted(slope), self.keys, self.size) for slope in slopes)
 
-def _linear_means(fit: Fit, factor: int, raw: Array, levels: Any, chosen: Array) -> Estimates:
-    """In a linear model, setting a factor only moves each average from all its cells into one level's."""
-    design, groups = fit.design, len(raw)
-    count, size = len(chosen), len(design.factors[factor].levels)
-    moved = np.tile(raw, (count, 1, 1))
-    for group, span in design.groups.items():
-        if factor in group:
-            cells, axis = design.cells(group), group.index(factor)
-            totals = raw[:, span].reshape(groups, -1, *cells).sum(axis=2 + axis, keepdims=True)
-            shape = (count, 1, 1, *(size if at == axis else 1 for at in range(len(cells))))
-            moved[:, :, span] = (np.equal.outer(chosen, np.arange(size)).reshape(shape) * totals).reshape(
-                count, groups, -1
-            )
-    if factor == design.eliminated:
-        shares = indicators(np.repeat(chosen, groups), size)
-    else:
-        shares = None if levels is None else levels[np.tile(np.arange(groups), count)]
-    return fit.solution.at_sums(moved.reshape(count * groups, -1), shares)
+    def _counted(self, values: Array) -> Array:
+        return values if self.shares is None else values * self.shares

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from leastwise.contract.fit import Fit, Scale
+from leastwise.contract.model import Fitted
 from leastwise.design.expressions import STEP, evaluate
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
@@ -14,13 +17,11 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Expression
 from leastwise.inference.matching import in_same_order, on_shared_rows
 from leastwise.inference.nesting import nested_test
-from leastwise.inference.scales import can_undo, response, untransformed
 from leastwise.inference.scoring import Scorer
-from leastwise.models.covariance import Columns
-from leastwise.models.fit import Fit
-from leastwise.models.fitting import Fitted
+from leastwise.inference.validation import cross_validate
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.hashing import row_hash
+from leastwise.numerics.sums import row_hash
+from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed
 
 
@@ -30,7 +31,7 @@ def compare(models: Sequence[Fitted]) -> tuple[Columns, list[Note]]:
     rows, prints = zip(*(_measures(fit, frame, scale) for fit, frame in models))
     _require_same_data(np.array(prints), in_same_order([frame for _, frame in models]))
     if scale == "original":
-        name = untransformed(models[0][0])
+        name = models[0][0].untransformed
         text = f"All measures are on the scale of {name}. A model of its transform is scored by its predicted median."
         notes.append(Note(text))
     statistics, ps = zip((math.nan, math.nan), *(nested_test(a, b) for a, b in pairwise(models)))
@@ -53,16 +54,18 @@ def _require_same_data(prints: Array, ordered: bool) -> None:
         )
 
 
-def _common_scale(fits: Sequence[Fit]) -> str:
+def _common_scale(fits: Sequence[Fit]) -> Scale:
     if len(fits) < 2:
         raise LeastwiseError("compare needs two or more fitted models.")
-    if len(kinds := {fit.model for fit in fits}) > 1 or "bayes" in kinds:
-        raise LeastwiseError(f"compare takes models that are all ols or all logit, not {listed(sorted(kinds))}.")
-    if len({(fit.options.event, fit.options.firth) for fit in fits}) > 1:
-        raise LeastwiseError("The models differ in their event or in firth=. Fit them with the same options.")
+    for fit in fits:
+        fit.require("tests", "compare")
+    if len(kinds := {str(fit.likelihood[0]) for fit in fits}) > 1:
+        raise LeastwiseError(f"compare takes models that are all of one kind, not {listed(sorted(kinds))}.")
+    if len({fit.likelihood for fit in fits}) > 1:
+        raise LeastwiseError("The models differ in their event or their penalty. Fit them with the same options.")
     if len({fit.design.formula.outcome.expression for fit in fits}) == 1:
         return "formula"
-    if len({untransformed(fit) for fit in fits}) > 1:
+    if len({fit.untransformed for fit in fits}) > 1:
         outcomes = listed(list(dict.fromkeys(fit.design.formula.outcome.label for fit in fits)))
         raise LeastwiseError(
             f"The outcomes {outcomes} cannot be put on one scale. Compare models of one outcome, "
@@ -71,31 +74,32 @@ def _common_scale(fits: Sequence[Fit]) -> str:
     return "original"
 
 
-def _measures(fit: Fit, frame: ModelFrame, scale: str) -> tuple[dict[str, Any], Array]:
+def _measures(fit: Fit, frame: ModelFrame, scale: Scale) -> tuple[dict[str, Any], Array]:
     """A row of the table, and the data's fingerprint."""
-    solution, outcome = fit.solution, fit.design.formula.outcome.expression
-    undone = scale == "original" and can_undo(outcome)
-    scorer, centre = Scorer(fit, response(fit, "original" if undone else "formula")), fit.design.outcome_centre
-    transform = outcome._replace(operands=(Expression("column"),))
+    scale = fit.natural_scale if scale == "original" else scale
+    scorer, answer = Scorer.of(fit, scale), next(iter(fit.answers(scale).values()))
+    transform = fit.design.formula.outcome.expression._replace(operands=(Expression("column"),))
 
     def work(rows: Rows) -> tuple[Any, ...]:
-        y, jacobian, in_sample = rows.outcome + centre, 0.0, None
-        if undone:
-            y = scorer.family.respond(y)[0]
-            jacobian = np.log(evaluate(transform, {"": y + 1j * STEP}, {}).imag / STEP).sum()
-            in_sample = scorer(rows, solution.predictor(rows))
-        return scorer.left_out(rows), in_sample, jacobian, _fingerprint(rows, y)
+        y, jacobian, in_sample = rows.outcome + rows.design.outcome_centre, 0.0, None
+        if scale == "original":
+            y, in_sample = answer.observed(rows), scorer.held_out(fit, rows)
+            jacobian = rows.repeated(np.log(evaluate(transform, {"": y + 1j * STEP}, {}).imag / STEP)).sum()
+        return scorer.left_out(rows) if fit.can("leverage") else None, in_sample, jacobian, _fingerprint(rows, y)
 
-    held_out, in_sample, jacobian, prints = frame.reduce(work, extra_width=solution.rank)
-    # A row that one model fits exactly cannot be left out, and scoring the models on different rows would not be fair.
-    validated = scorer.measures(held_out) if held_out.rows == fit.nobs else {}
-    m = fit.measures
-    criteria = {name: m[name] - 2 * jacobian for name in ("aic", "bic")}
-    if fit.binary:
-        own = {"deviance": m["deviance"], "prsquared": m["prsquared"]}
-        return {"nobs": fit.nobs} | own | criteria | {"cv_log_loss": validated.get("log_loss", math.nan)}, prints
-    own = {"rsquared": m["rsquared"], "rsquared_adj": m["rsquared_adj"]}
-    if undone:
+    held_out, in_sample, jacobian, prints = frame.reduce(work, extra_width=fit.solution.rank)
+    validated, m = math.nan, fit.measures
+    if held_out is None:
+        with suppress(LeastwiseError):
+            found = cross_validate(fit, frame, min(10, fit.nobs), 0, scale)
+            validated = math.nan if found.unscored else next(iter(found.measures.values()))
+    elif held_out.rows == fit.nobs:  # Scoring the models on different rows would not be fair.
+        validated = next(iter(scorer.measures(held_out).values()))
+    names = ("rsquared", "rsquared_adj") if fit.can("sums of squares") else ("deviance", "prsquared")
+    own = {name: m.get(name, math.nan) for name in names}
+    if scale == "original":
         rsquared = scorer.measures(in_sample)["rsquared"]
         own = {"rsquared": rsquared, "rsquared_adj": 1 - (1 - rsquared) * (fit.nobs - 1) / (fit.df_resid or math.nan)}
-    return {"nobs": fit.nobs} | own | criteria | {"cv_rmse": validated.get("rmse", math.nan)}, prints
+    criteria = {name: m[name] - 2 * jacobian for name in ("aic", "bic")}
+    loss = "cv_rmse" if fit.outcome_kind == "amount" else "cv_log_loss"
+    return {"nobs": fit.nobs} | own | criteria | {loss: validated}, prints

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from leastwise.errors import LeastwiseError, Note, RowError
-from leastwise.models.covariance import Columns, require_alpha
+from leastwise.errors import LeastwiseError, Note, RowError, require_alpha
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
 from leastwise.sources import Block, Need, Source, Table, select
 from leastwise.sources.gaps import refuse_gap_codes
+from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed, quoted
 
 MAX_COLUMNS = 2_000
@@ -38,7 +38,7 @@ def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tupl
         spread[spread <= 1e-12 * squares] = np.nan
         r = ((products - sums * sums.T / count) / np.sqrt(spread) / np.sqrt(spread.T))[x, y].clip(-1, 1)
         tests = _tested(r, count[x, y], alpha)
-    notes = [note for note in source.scan.notes if columns is not None or "text column" not in note.text]
+    notes = [note for note in source.scan.notes if columns is not None or note.code != "NA as a gap"]
     if undefined := [f"{names[a]} with {names[b]}" for a, b in zip(x[np.isnan(r)], y[np.isnan(r)])]:
         cause = "one of the two is constant on the rows that they share"
         notes.append(Note(f"NaN for {listed(undefined, 3)}: {cause}.", serious=True))

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.contract.answers import Answer
+from leastwise.contract.fit import Fit, Scale
 from leastwise.design.frame import ModelFrame
+from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError, warn
 from leastwise.inference.averages import MAX_CURVED_LEVELS, Averages, average, has_too_many_levels, numeric_predictors
-from leastwise.inference.scales import response
 from leastwise.inference.tukey import Tukey
-from leastwise.models.covariance import ESTIMATE_COLUMNS, Columns
-from leastwise.models.estimates import Estimates
-from leastwise.models.families import Family
-from leastwise.models.fit import Fit
 from leastwise.sources import Need, open_new_rows, select
+from leastwise.uncertainty.covariance import ESTIMATE_COLUMNS, Columns
 from leastwise.wording import listed, quoted, suggestion
 
 MAX_PAIRWISE_LEVELS = 100
@@ -28,44 +27,46 @@ def effects(
     variables: Sequence[str] | None,
     by: Sequence[str],
     at: Mapping[str, Any],
-    scale: str,
+    scale: Scale,
     alpha: float,
 ) -> Columns:
-    family, place = response(fit, scale), {name: n for n, name in enumerate(fit.design.formula.predictors)}
-    names, factors = _usual_variables(fit, family, by) if variables is None else _named(fit, family, variables)
+    answers, place = fit.answers(scale), {name: n for n, name in enumerate(fit.design.formula.predictors)}
+    first, several = next(iter(answers.values())), ["outcome"] * (len(answers) > 1)
+    names, factors = _usual_variables(fit, first, by) if variables is None else _named(fit, first, variables)
     if not names and not factors:
         raise LeastwiseError("The model has no predictor to give an effect of. Add one to the formula.")
-    if clash := {*by, *at} & {"variable", "contrast", *ESTIMATE_COLUMNS}:
+    if clash := {*by, *at} & {"variable", "contrast", *several, *ESTIMATE_COLUMNS}:
         raise LeastwiseError(
             f"The table of effects has a column {quoted(min(clash))} of its own. Rename that variable."
         )
     labels, parts = list[tuple[Any, ...]](), list[Columns]()
     for point in product(*(_values_to_hold(fit, frame, name, given) for name, given in at.items())):
         shown, held = [given for given, _ in point], {name: value for name, (_, value) in zip(at, point)}
-        found = average(fit, frame, family, names, factors, by, held)
-        for name, contrasts, estimates in _contrasts(fit, found):
-            labels += [(name, contrast, *group, *shown) for contrast in contrasts for group in found.groups]
-            parts.append(fit.covariance.table(estimates, alpha))
+        for outcome, answer in answers.items():
+            found, ending = average(fit, frame, answer, names, factors, by, held), (*shown, *[outcome] * len(several))
+            for name, contrasts, estimates in _contrasts(fit, found):
+                labels += [(name, contrast, *group, *ending) for contrast in contrasts for group in found.groups]
+                parts.append(fit.covariance.table(estimates, alpha))
     order = np.argsort([place.get(label[0], len(place)) for label in labels], kind="stable")
-    described = dict(zip(("variable", "contrast", *by, *at), map(list, zip(*(labels[row] for row in order)))))
+    described = dict(zip(("variable", "contrast", *by, *at, *several), map(list, zip(*(labels[row] for row in order)))))
     return described | _with_warning({name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]})
 
 
-def _usual_variables(fit: Fit, family: Family, by: Sequence[str]) -> tuple[list[str], list[int]]:
+def _usual_variables(fit: Fit, answer: Answer, by: Sequence[str]) -> tuple[list[str], list[int]]:
     names = numeric_predictors(fit.design)
     factors = {at: factor for at, factor in enumerate(fit.design.factors) if len(factor.levels) > 1}
     # Within a group of its own levels, a factor has nothing to be compared with.
     others = {at: factor for at, factor in factors.items() if factor.name not in by}
     factors = others if others or names else factors
-    large = [at for at, factor in factors.items() if has_too_many_levels(fit.design, family, factor)]
+    large = [at for at, factor in factors.items() if has_too_many_levels(fit.design, answer, factor)]
     if large:
         warn(f"Left out {listed([factors[at].name for at in large])}: more than {MAX_CURVED_LEVELS} levels.")
     return names, [at for at in factors if at not in large]
 
 
-def _named(fit: Fit, family: Family, variables: Sequence[str]) -> tuple[list[str], list[int]]:
+def _named(fit: Fit, answer: Answer, variables: Sequence[str]) -> tuple[list[str], list[int]]:
     names = [name for name in numeric_predictors(fit.design) if name in variables]
-    return names, [_find_factor(fit, family, name) for name in variables if name not in names]
+    return names, [_find_factor(fit, answer, name) for name in variables if name not in names]
 
 
 def _contrasts(fit: Fit, found: Averages) -> Iterator[tuple[str, list[str], Estimates]]:
@@ -92,14 +93,14 @@ def _with_warning(table: Columns) -> Columns:
 def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[tuple[Any, Any]]:
     """Each value that `at=` gives a column: as given, and as `average` takes it. They are read like any data."""
     design, numeric = fit.design, fit.design.is_numeric(name)
-    if name not in design.formula.predictors:
+    if name not in design.formula.inputs:
         hint = suggestion(name, design.formula.predictors, "predictors")
         raise LeastwiseError(f"at= names {quoted(name)}, which is not a predictor. {hint}")
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not values:
         raise LeastwiseError(f"at= gives {name} no value. Give one, or a list.")
     table = open_new_rows({name: values}, design.formats)
-    source = select(table, [Need(name, "number" if numeric else "labels")], design.numbers)
+    source = select(table, [Need(name, "number" if numeric else "levels")], design.numbers)
     if numeric:
         held = source.whole().numbers[name].astype(float)
         if not np.isfinite(held).all():
@@ -108,7 +109,7 @@ def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[
             warn(f"at= holds {name} outside the fitted data, which is extrapolation.")
     else:
         factor = design.factor_of(name)
-        levels = np.append(factor.find(source.levels[name].levels), -1)[source.whole().codes[name]]
+        levels = np.append(factor.find(source.categorical[name].levels), -1)[source.whole().codes[name]]
         if levels.min() < 0:
             hint = suggestion(str(given), factor.levels, "levels")
             raise LeastwiseError(f"at= gives {name} a level that the fit never saw. {hint}")
@@ -116,11 +117,11 @@ def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[
     return list(zip(values, held.tolist()))
 
 
-def _find_factor(fit: Fit, family: Family, name: str) -> int:
+def _find_factor(fit: Fit, answer: Answer, name: str) -> int:
     design = fit.design
     for at, factor in enumerate(design.factors):
         if name in (factor.column, factor.variable.label):
-            if has_too_many_levels(design, family, factor):
+            if has_too_many_levels(design, answer, factor):
                 raise LeastwiseError(
                     f"{name} has more than the {MAX_CURVED_LEVELS} levels that can be averaged on this scale. "
                     "Read its coefficients."
@@ -137,26 +138,38 @@ def no_variable(fit: Fit, name: str) -> LeastwiseError:
 
 
 def means(
-    fit: Fit, frame: ModelFrame, variable: str, pairwise: bool, scale: str, alpha: float
-) -> tuple[list[str], Columns]:
-    family = response(fit, scale)
-    factor = _find_factor(fit, family, variable)
+    fit: Fit, frame: ModelFrame, variable: str, pairwise: bool, scale: Scale, alpha: float
+) -> dict[str, tuple[list[str], Columns]]:
+    """For each outcome, the rows' labels and the table."""
+    answers = fit.answers(scale)
+    factor = _find_factor(fit, next(iter(answers.values())), variable)
     levels = fit.design.factors[factor].levels
     if pairwise and not 1 < len(levels) <= MAX_PAIRWISE_LEVELS:
         raise LeastwiseError(
             f"Pairs need from 2 to {MAX_PAIRWISE_LEVELS} levels, and {variable} has {len(levels):,}. Use effects()."
         )
-    found = average(fit, frame, family, factors=[factor]).means(factor)
-    if not pairwise:
-        table = _with_warning(fit.covariance.table(found, alpha))
-        if fit.binary:  # By way of the log odds, so that the ends stay within 0 and 1.
-            value = np.clip(found.value, 1e-300, 1 - 1e-16)
-            ends = fit.covariance.interval(found.through(np.log(value / (1 - value)), 1 / (value * (1 - value))), alpha)
-            table["ci_lower"], table["ci_upper"] = (family.respond(end)[0] for end in ends)
-        return list(levels), table
+    found = {
+        outcome: average(fit, frame, answer, factors=[factor]).means(factor) for outcome, answer in answers.items()
+    }
+    if pairwise:
+        return {outcome: _pairs(fit, levels, own, alpha) for outcome, own in found.items()}
+    return {outcome: (list(levels), _bounded(fit, answers[outcome], own, alpha)) for outcome, own in found.items()}
+
+
+def _bounded(fit: Fit, answer: Answer, found: Estimates, alpha: float) -> Columns:
+    """The interval goes by way of the log or the log odds, so that its ends stay possible."""
+    table = _with_warning(fit.covariance.table(found, alpha))
+    if link := answer.bounded:
+        linked = link.of(found.value.clip(1e-300, link.reach[1] - 1e-16))
+        ends = fit.covariance.interval(found.through(linked, 1 / link.respond(linked)[1]), alpha)
+        table["ci_lower"], table["ci_upper"] = link.carried(*ends)
+    return table
+
+
+def _pairs(fit: Fit, levels: Sequence[str], found: Estimates, alpha: float) -> tuple[list[str], Columns]:
     first, second = map(list, zip(*combinations(range(len(levels)), 2)))
     table = _with_warning(fit.covariance.table(found[second] - found[first], alpha))
-    if fit.model != "bayes" and fit.covariance.df > 0:
+    if fit.can("tests") and fit.covariance.df > 0:
         tukey = Tukey(len(levels), fit.covariance.df)
         table["p"], reach = np.array(list(map(tukey.p, table["statistic"]))), tukey.critical(alpha) * table["se"]
         table["ci_lower"], table["ci_upper"] = table["estimate"] - reach, table["estimate"] + reach

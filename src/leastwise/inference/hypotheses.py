@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
+from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError, warn
 from leastwise.formula import parse_statements
-from leastwise.models.covariance import joint_p
-from leastwise.models.estimates import Estimates
-from leastwise.models.fit import Fit
-from leastwise.models.posterior import Posterior
+from leastwise.uncertainty.covariance import joint_p
 from leastwise.wording import printable, provided
 
 UNTESTABLE = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
@@ -19,7 +18,7 @@ UNTESTABLE = "has no p-value: it involves what cannot be estimated, repeats itse
 
 @dataclass(frozen=True)
 class WaldTest:
-    """A joint test. `statistic` is F, or chi-square for a logistic model."""
+    """A joint test. `statistic` is F, or chi-square for a model whose dispersion is fixed."""
 
     hypotheses: tuple[str, ...]
     statistic: float
@@ -27,27 +26,35 @@ class WaldTest:
     df: int
     df_resid: float
     distribution: str
+    basis: str = field(default="clusters", repr=False)
 
     def __str__(self) -> str:
         f_distribution = f"F({self.df}, {self.df_resid:.0f})"
         name = f_distribution if self.distribution == "F" else f"{self.distribution}({self.df})"
         text = f"{', '.join(self.hypotheses)}: {name} = {self.statistic:.4g}, p = {self.p:.3g}"
-        clustered = self.distribution != "F" and self.df_resid < math.inf
-        return printable(text) + provided(clustered, f" (from {f_distribution}, for the clusters)")
+        robust = self.distribution != "F" and self.df_resid < math.inf
+        return printable(text) + provided(robust, f" (from {f_distribution}, for the {self.basis})")
+
+
+def all_parameters(fit: Fit) -> tuple[Sequence[str], Estimates]:
+    if len(kinds := fit.parameters) == 1:
+        return kinds[0].full_names, kinds[0].estimates
+    return [name for kind in kinds for name in kind.full_names], Estimates.stacked([kind.estimates for kind in kinds])
 
 
 def _stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
     """The left side less the right of each statement, and its relation."""
-    statements = [statement for text in texts for statement in parse_statements(text, fit.design.names)]
+    names, every = all_parameters(fit)
+    statements = [statement for text in texts for statement in parse_statements(text, names)]
     if not statements:
         raise LeastwiseError('Give a hypothesis, such as "x1 = 2 * x2".')
     used = list(dict.fromkeys(at for statement in statements for at in statement.weights))
     weights = np.array([[statement.weights.get(at, 0.0) for at in used] for statement in statements])
-    involved = fit.coefficients[used]
+    involved = every[used]
     estimates = involved.combined(weights)
     value = estimates.value + [statement.constant for statement in statements]
-    drift = 2.0 * (weights[:, ~involved.estimable] != 0)
-    return replace(estimates, value=value, drift=drift), [statement.relation for statement in statements]
+    null = 2.0 * (weights[:, ~involved.estimable] != 0)
+    return replace(estimates, value=value, null=null), [statement.relation for statement in statements]
 
 
 def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
@@ -57,18 +64,21 @@ def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
     size, df = fit.covariance.wald(estimates), len(estimates)
     if math.isnan(size):
         warn(f"The test {UNTESTABLE}")
-    statistic, distribution = (size, "chi-square") if fit.binary else (size / df, "F")
-    return WaldTest(tuple(texts), statistic, joint_p(size, df, fit.covariance.df), df, fit.covariance.df, distribution)
+    statistic, distribution = (size / df, "F") if fit.estimates_dispersion else (size, "chi-square")
+    basis = "clusters" if fit.model.cluster else "robust errors"
+    return WaldTest(
+        tuple(texts), statistic, joint_p(size, df, fit.covariance.df), df, fit.covariance.df, distribution, basis
+    )
 
 
-def probability(fit: Fit, posterior: Posterior, text: str) -> float:
+def probability(fit: Fit, text: str) -> float:
     estimates, relations = _stated(fit, [text])
     if "=" in relations:
         raise LeastwiseError('An exact value has probability zero. Write an inequality, such as "x > 0".')
     positive = estimates.scaled(np.array([1.0 if relation == ">" else -1.0 for relation in relations]))
-    is_range = len(positive) == 2 and np.allclose(positive.loading[0], -positive.loading[1], rtol=1e-12, atol=0)
+    is_range = len(positive) == 2 and np.allclose(positive.gradient[0], -positive.gradient[1], rtol=1e-12, atol=0)
     if len(positive) > 1 and not is_range:
         raise LeastwiseError(
             'probability takes one inequality, or a range such as "0 < x < 1". For more, count among draws().'
         )
-    return float(np.maximum(posterior.above_zero(positive).sum() - is_range, 0))
+    return float(np.maximum(fit.covariance.above_zero(positive).sum() - is_range, 0))

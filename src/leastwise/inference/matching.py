@@ -5,10 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
+from leastwise.contract.fitting import refit_without
+from leastwise.contract.model import Fitted
 from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError, Note
-from leastwise.models.fit import Fit
-from leastwise.models.fitting import Fitted, refit_without
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block
 from leastwise.wording import counted, listed

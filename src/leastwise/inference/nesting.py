@@ -6,38 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
+from leastwise.contract.model import Fitted
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn
 from leastwise.design.needs import predictor_needs
 from leastwise.design.rows import Rows
+from leastwise.engine.precision import solve_reliably
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, parse
 from leastwise.inference.anova import loss_without
-from leastwise.models.covariance import joint_p
-from leastwise.models.fit import Fit
-from leastwise.models.fitting import Fitted
-from leastwise.models.precision import solve_reliably
 from leastwise.numerics.doubledouble import Array
-from leastwise.sources.spelling import level_key
+from leastwise.sources.cells.spelling import level_key
+from leastwise.uncertainty.covariance import joint_p
 
 
 def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
     """The statistic and the p-value, or NaN."""
     (small, small_frame), (large, frame) = sorted((a, b), key=lambda model: model[0].solution.total_rank)
     df, inner, outer = small.df_resid - large.df_resid, small.design.formula, large.design.formula
-    if not df or inner.outcome.expression != outer.outcome.expression or not _is_nested(small, large, frame):
+    alike = (inner.outcome.expression, inner.offset) == (outer.outcome.expression, outer.offset)
+    if not df or not alike or math.isnan(gain := large.gain_over(small)) or not _is_nested(small, large, frame):
         return math.nan, math.nan
     inner_prints, outer_prints = _predictor_prints(small_frame, frame), _predictor_prints(frame, small_frame)
     if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
         return math.nan, math.nan
-    if not large.covariance.robust and not large.options.firth:
-        measure = "deviance" if large.binary else "ssr"
-        size = max(small.measures[measure] - large.measures[measure], 0) / (large.dispersion or math.nan)
+    if not large.covariance.robust and not large.model.unpenalised():
+        size = gain
     else:
         kept = {_meaning(small, term) for term in inner.terms}
         loss = loss_without(large, lambda: frame, [term for term in outer.terms if _meaning(large, term) not in kept])
         size = loss.chi_square if loss.df == df else math.nan
-    return size if large.binary else size / df, joint_p(size, df, large.covariance.df)
+    return size / df if large.estimates_dispersion else size, joint_p(size, df, large.covariance.df)
 
 
 def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
@@ -45,14 +45,14 @@ def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
     ours, theirs, centre = frame.source, other.source, frame.design.outcome_centre
     numbers = sorted(ours.numbers.keys() & theirs.numbers.keys())
     tags = {
-        name: np.array([*(zlib.crc32(str(level_key(level)).encode()) for level in ours.levels[name].levels), 0])
-        for name in sorted(ours.levels.keys() & theirs.levels.keys())
+        name: np.array([*(zlib.crc32(str(level_key(level)).encode()) for level in ours.categorical[name].levels), 0])
+        for name in sorted(ours.categorical.keys() & theirs.categorical.keys())
     }
     if ours.table is theirs.table or not (numbers or tags):
         return np.zeros(0)
 
     def work(rows: Rows) -> Array:
-        columns = [*map(rows.values, numbers), *(tag[rows.labels(name)] for name, tag in tags.items())]
+        columns = [*map(rows.values, numbers), *(tag[rows.codes_of(name)] for name, tag in tags.items())]
         return np.asarray(np.abs(np.array(columns)) @ np.abs(rows.outcome + centre))
 
     return frame.reduce(work)
@@ -70,7 +70,9 @@ def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:
     # Such as x within poly(x, 2), or regions within towns: the smaller model's terms then add nothing to the larger.
     union = parse(outer.rewritten((*outer.terms, *(term for term in inner.terms if term not in outer.terms))))
     try:
-        learned = learn(frame.source.widened(predictor_needs(union)), union, frame.mask, frame.outcome)
+        learned = learn(
+            frame.source.widened(predictor_needs(union)), union, frame.mask, frame.outcome, may_saturate=True
+        )
     except LeastwiseError:
         return False
-    return solve_reliably(learned.frame, learned.gram, 1e-6)[0].solution.total_rank == large.solution.total_rank
+    return solve_reliably(learned.frame, learned.gram, 1e-6)[0].solution.total_rank == large.solution.column_rank

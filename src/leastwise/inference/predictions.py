@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
+from leastwise.contract.answers import Answer
+from leastwise.contract.fit import Fit, Scale
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
+from leastwise.design.needs import frame_for_new
 from leastwise.design.rows import Rows
-from leastwise.errors import Note
-from leastwise.inference.scales import response
-from leastwise.models.covariance import Columns, require_alpha
-from leastwise.models.fit import Fit
-from leastwise.models.observed import FULL_LEVERAGE, observe
-from leastwise.numerics.doubledouble import Array, rounded
-from leastwise.sources import Block
-from leastwise.sources.dates import date_text
+from leastwise.engine.observed import FULL_LEVERAGE
+from leastwise.errors import Note, announce, require_alpha, warn
+from leastwise.numerics.doubledouble import Array
+from leastwise.sources import Block, Column, Need, Table
+from leastwise.sources.cells.dates import date_text
+from leastwise.sources.cells.units import PLAIN
 from leastwise.sources.gaps import is_gap_code, refuse_gap_codes
 from leastwise.wording import counted, listed, quoted
+
+Key: TypeAlias = tuple[str, str]  # A quantity such as "se", and the outcome that it is for if there are several.
 
 # "Well outside" is this share of a variable's range beyond its end, or this many times the largest leverage.
 _FAR_SHARE, _FAR_LEVERAGE = 0.25, 4.0
@@ -57,70 +61,88 @@ class Trouble:
         outside = "Predicting well outside the data"
         if count := self.counts["far"]:
             yield Note(f"{outside} in {counted(count, 'row')}: {self.examples['far']}. {ending}", serious=True)
-        elif self.leverage > _FAR_LEVERAGE * _typical_leverage(fit) and self.leverage > _FAR_LEVERAGE * largest():
+        elif self.leverage > _FAR_LEVERAGE * fit.typical_leverage and self.leverage > _FAR_LEVERAGE * largest():
             names = listed(fit.design.formula.predictors)
             yield Note(f"{outside}: no fitted row has such a combination of {names}. {ending}", serious=True)
 
 
-def _typical_leverage(fit: Fit) -> float:
-    """A floor under the largest leverage, which spares most calls a pass over the fitted rows."""
-    one = fit.design.structure.one
-    return fit.solution.rank / float(rounded(fit.gram.raw)[one, one])
+def frame_to_predict(
+    fit: Fit, unit_of: Callable[[str], str], table: Table, intervals: bool, also: Sequence[Need] = ()
+) -> ModelFrame:
+    """New rows, read as the fitted ones were, and with what else `intervals` need. Warns of how they were read."""
+    for name in fit.new_row_columns if intervals else ():
+        if table.header_for(fit.design.formula.inputs).candidates(name):
+            also = [*also, Need(name, "number")]
+        else:
+            warn(f"The new rows have no {name}, so their prediction intervals are NaN. Give it for each row.")
+
+    def with_unit(name: str, column: Column) -> Column:
+        """What the data stated, or else what the user or the column's name did."""
+        if column.kind != "number" or column.unit:
+            return column
+        if column.unit is not None and not unit_of(name) and max(map(abs, fit.ranges[name])) > 1:
+            return replace(column, unit=PLAIN)
+        return replace(column, unit=unit_of(name) or column.unit)
+
+    like = {name: with_unit(name, column) for name, column in fit.design.formats.items()}
+    frame = frame_for_new(fit.design, table, like, also)
+    announce(frame.source.scan.notes)
+    return frame
 
 
 def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
     """Among rows of leverage below 1, and at weight 1, so that it measures position alone."""
-    solution, family = fit.solution, fit.family
 
     def work(rows: Rows) -> list[float]:
-        seen = observe(rows, solution, family, leverages=True)
-        return [float(solution.spread(rows, seen.loading)[seen.leverage < FULL_LEVERAGE].max(initial=0))]
+        seen = fit.observe(rows, leverages=True)
+        return [float(fit.solution.spread(rows, seen.gradient)[seen.leverage < FULL_LEVERAGE].max(initial=0))]
 
-    return max(frame.reduce(work, extra_width=solution.rank)) or np.inf
+    return max(frame.reduce(work, extra_width=fit.solution.rank)) or np.inf
 
 
-def table_columns(fit: Fit) -> list[str]:
-    for_a_new_row = [] if fit.binary else ["pi_lower", "pi_upper"]
-    return ["estimate", "se", "ci_lower", "ci_upper", *for_a_new_row, "extrapolated"]
+def table_keys(fit: Fit, intervals: bool) -> list[Key]:
+    for_a_new_row = ["pi_lower", "pi_upper"] if fit.can("intervals for a new row") else []
+    names = ["estimate", "se", "ci_lower", "ci_upper", *for_a_new_row] if intervals else ["estimate"]
+    return [(name, outcome) for name in names for outcome in fit.answers()] + [("extrapolated", "")] * intervals
 
 
 class Predictor:
     """Scores blocks of new rows. With `alpha` it gives the whole table, and otherwise the estimate alone."""
 
     def __init__(
-        self, fit: Fit, frame: ModelFrame, scale: str, alpha: float | None = None, largest: float = np.inf
+        self, fit: Fit, frame: ModelFrame, scale: Scale, alpha: float | None = None, largest: float = np.inf
     ) -> None:
         if alpha is not None:
             require_alpha(alpha)
-        self.fit, self.encoder, self.family = fit, frame.encoder, response(fit, scale)
-        self.alpha, self.largest, self.levels = alpha, largest, frame.source.levels
-        self.weights = fit.options.weights if fit.options.weights in frame.source.numbers else None
-        self.width = frame.width() + fit.solution.rank + (400 if fit.model == "bayes" and alpha else 0)
+        self.fit, self.encoder, self.scale, self.answers = fit, frame.encoder, scale, fit.answers(scale)
+        self.alpha, self.largest, self.categorical = alpha, largest, frame.source.categorical
+        self.keys = table_keys(fit, alpha is not None)
+        self.width = frame.width() + fit.solution.rank * len(fit.solutions) + (fit.covariance.width if alpha else 0)
 
-    def __call__(self, block: Block) -> tuple[Columns, Trouble]:
-        fit, solution = self.fit, self.fit.solution
+    def __call__(self, block: Block) -> tuple[dict[Key, Array], Trouble]:
+        solution = self.fit.solution
         rows, census = self.encoder.encode(block)
-        table, known = solution.project(rows, slice(solution.directions.stop)), solution.can_estimate(rows)
-        eta = table[0] + fit.design.outcome_centre
-        eta[~known] = np.nan
-        mean, slope = self.family.respond(eta)
-        spread = solution.spread(rows, table[solution.directions])
+        spread, known = solution.spread(rows, solution.project(rows, solution.directions)), solution.can_estimate(rows)
         outside, trouble = self._outside_ranges(rows, census)
         trouble += self._unseen(block, census)
         trouble += Trouble(Counter(inestimable=rows.size - int(known.sum())), {}, spread.max(initial=0, where=known))
-        columns: Columns = {"estimate": mean}
+        found = {}
+        for outcome, mean in self.fit.predictions(rows, self.scale).items():
+            found["estimate", outcome] = mean if known.all() else np.where(known, mean, np.nan)
         if self.alpha is not None:
-            columns |= self._intervals(rows, slope, self.alpha)
-            columns["extrapolated"] = outside | (spread > self.largest * (1 + 1e-9))
+            for outcome, answer in self.answers.items():
+                found |= {(name, outcome): own for name, own in self._intervals(rows, answer, self.alpha).items()}
+            found["extrapolated", ""] = outside | (spread > self.largest * (1 + 1e-9))
+        columns = {key: found[key] for key in self.keys}
         if rows.kept is not None:
-            for name, values in columns.items():
-                columns[name] = np.full(block.size, False if values.dtype == bool else np.nan)
-                columns[name][rows.kept] = values
+            for key, values in columns.items():
+                columns[key] = np.full(block.size, False if values.dtype == bool else np.nan)
+                columns[key][rows.kept] = values
         return columns, trouble
 
     def _unseen(self, block: Block, census: Census) -> Trouble:
         for name in census.by_column("unseen"):
-            labels = [self.levels[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
+            labels = [self.categorical[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
             label = labels[int(self.fit.design.factor_of(name).find(labels).argmin())]
             return Trouble(Counter(unseen=census["unseen"]), {"unseen": f"{quoted(label)} in {name}"})
         return Trouble()
@@ -144,12 +166,12 @@ class Predictor:
                     examples["far"] = f"{name} is {worst}, and the fitted rows run from {show(low)} to {show(high)}"
         return outside, Trouble(Counter(far=int(np.count_nonzero(far))), examples, 0.0, suspects)
 
-    def _intervals(self, rows: Rows, slope: Array | None, alpha: float) -> Columns:
-        """Found for the linear predictor and then carried across, so a probability's stay within 0 to 1."""
-        fit, estimates = self.fit, self.fit.solution.at_rows(rows)
-        ends = list(fit.covariance.interval(estimates, alpha))
-        if not fit.binary:
-            weights = rows.values(self.weights) if self.weights else np.nan if fit.options.weights else 1.0
-            ends += fit.covariance.interval(estimates, alpha, fit.dispersion / np.where(weights > 0, weights, np.nan))
-        se = fit.covariance.se(estimates) * (1 if slope is None else slope)
-        return dict(zip(table_columns(fit)[1:], [se, *(self.family.respond(end)[0] for end in ends)]))
+    def _intervals(self, rows: Rows, answer: Answer, alpha: float) -> dict[str, Array]:
+        """Found on the link's scale and then carried across, so a probability's stay within 0 to 1."""
+        fit, linked = self.fit, answer.linked(rows)
+        lower, upper = answer.link.carried(*fit.covariance.interval(linked, alpha))
+        found = {"se": fit.covariance.se(linked) * np.abs(answer.link.respond(linked.known)[1])}
+        found |= {"ci_lower": lower, "ci_upper": upper}
+        if fit.can("intervals for a new row"):
+            found["pi_lower"], found["pi_upper"] = fit.new_row_interval(rows, linked, alpha, answer.link)
+        return found

@@ -3,32 +3,141 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
+from leastwise.contract.fit import Fit
+from leastwise.contract.model import Fitted, Model
 from leastwise.design.frame import ModelFrame
+from leastwise.design.learn import learn
+from leastwise.design.masking import Mask
 from leastwise.errors import LeastwiseError, Note
-from leastwise.models.fit import Fit, Options
-from leastwise.models.ols import SATURATED
-from leastwise.models.posterior import Posterior
-from leastwise.models.priors import Priors, implied_priors, priors_for
+from leastwise.formula import Formula, coefficient_position
+from leastwise.inference.hypotheses import probability
+from leastwise.models.ols import SATURATED, LinearFit, Ols
+from leastwise.models.priors import DEFAULT_WIDTH, Priors, implied_priors, priors_for
 from leastwise.numerics.doubledouble import Array
+from leastwise.present.text import figure, with_unit
+from leastwise.results.frames import pandas
+from leastwise.results.result import Measure, Result
+from leastwise.sources import Source
+from leastwise.uncertainty.posterior import Posterior
 from leastwise.wording import listed
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _NODES = 65  # At least.
 _CONFLICT = 2.576  # Standard deviations between a prior and the data: the two-sided 1% point.
 
 
-def fit_bayes(data_alone: Fit, frame: ModelFrame, options: Options) -> Fit:
+@dataclass(frozen=True)
+class Normal:
+    """A normal prior for a coefficient, in the coefficient's own units."""
+
+    mean: float
+    sd: float
+
+    def __post_init__(self) -> None:
+        finite = all(isinstance(value, numbers.Real) and abs(value) < 1e150 for value in (self.mean, self.sd))
+        if not (finite and self.sd > 1e-150):
+            raise LeastwiseError(
+                f"A prior needs a finite mean and a positive, finite sd, not {self.mean!r} and {self.sd!r}."
+            )
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((float(self.mean), float(self.sd)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesFit(LinearFit):
+    capabilities = frozenset({"intervals for a new row"})
+
+    model: Bayes
+    covariance: Posterior
+    least_squares: LinearFit
+
+    @property
+    def data_alone(self) -> Fit:
+        return self.least_squares
+
+    @property
+    def title(self) -> str:
+        return "Bayesian linear regression"
+
+    def method(self) -> str:
+        return "Bayes' rule with normal errors, computing the posterior by quadrature"
+
+    def method_details(self) -> Iterator[str]:
+        for name, (mean, sd) in self.model.priors.items():
+            yield f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}."
+        yield (
+            f"{'Other slopes' if self.model.priors else 'Slopes'} had normal priors with mean 0 and standard "
+            f"deviation {DEFAULT_WIDTH} sd(y)/sd(x), and sigma an exponential prior with mean sd(y)."
+        )
+
+    def remarks(self) -> Iterator[str]:
+        yield "gives posterior means and standard deviations"
+        yield from super().remarks()
+
+    def beside(self, at: int) -> dict[str, tuple[float, float]]:
+        alone = self.least_squares.coefficients[[at]]
+        return {
+            "prior (sd)": tuple(self.covariance.priors[:, at]),
+            "data alone (se)": (alone.known[0], self.least_squares.covariance.se(alone)[0]),
+        }
+
+    def measure_lines(self, unit: str) -> Iterator[str]:
+        m = self.measures
+        sigma, doubt = with_unit(figure(m["sigma"], None, 4), unit), figure(m["sigma_sd"], None, 2)
+        yield f"R² {m['rsquared']:.4f}; residual standard deviation {sigma} (posterior sd {doubt})"
+
+    @property
+    def own_plots(self) -> Mapping[str, Callable[[Any], Any]]:
+        from leastwise.models.prior_plot import posterior
+
+        return {"posterior": lambda subject: posterior(subject, self.covariance, self.model.priors)}
+
+
+@dataclass(frozen=True)
+class Bayes(Model, name="bayes"):
+    fit_type = BayesFit
+    refuses = dict.fromkeys(
+        ("weights", "survey_weights", "cov", "lags", "cluster"),
+        "Its posterior assumes equal, independent errors: use ols.",
+    )
+    advice = Ols.advice | {
+        "spread": 'The posterior assumes one spread: compare with ols and cov="HC3".',
+        "independence": 'The posterior assumes independent errors: compare with ols and cov="HAC".',
+    }
+
+    priors: Mapping[str, Any] = field(default_factory=dict)  # `Normal`s; once fitted, their means and spreads.
+
+    def validate(self) -> None:
+        super().validate()
+        if not isinstance(self.priors, Mapping) or not all(isinstance(prior, Normal) for prior in self.priors.values()):
+            raise LeastwiseError('priors maps coefficient names to priors, as in priors={"x": lw.Normal(0, 1)}.')
+
+    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
+        learned = learn(source, formula, mask, eliminate=False)
+        data_alone = Ols(freq_weights=self.freq_weights).solved(learned)
+        names = data_alone.design.names
+        priors = {names[coefficient_position(name, names)]: tuple(prior) for name, prior in self.priors.items()}
+        return _updated(data_alone, learned.frame, replace(self, priors=priors)), learned.frame
+
+
+def _updated(data_alone: LinearFit, frame: ModelFrame, model: Bayes) -> BayesFit:
     rss = data_alone.measures["ssr"]
     if not rss and data_alone.df_resid:
         raise LeastwiseError(
             "The fit is perfect, so sigma has no proper posterior. Remove the term that restates the outcome."
         )
-    priors = priors_for(data_alone, frame, options.priors)
+    priors = priors_for(data_alone, frame, model.priors)
     posterior, shift = _posterior(data_alone, priors)
     sigma = float(posterior.masses @ posterior.sigmas)
     measures = {
@@ -36,15 +145,15 @@ def fit_bayes(data_alone: Fit, frame: ModelFrame, options: Options) -> Fit:
         "sigma_sd": math.sqrt(posterior.masses @ np.square(posterior.sigmas - sigma)),
         "rsquared": 1 - (rss + float(shift @ shift)) / (rss + data_alone.measures["ess"]),
     }
-    return replace(
-        data_alone,
-        model="bayes",
-        options=options,
-        solution=data_alone.solution.moved(shift),
-        covariance=replace(posterior, priors=implied_priors(data_alone, priors, options.priors)),
-        measures=measures,
-        notes=(*(note for note in data_alone.notes if note is not SATURATED), *_conflicts(data_alone, priors)),
-        least_squares=data_alone,
+    changes: dict[str, Any] = {
+        "model": model,
+        "solutions": (data_alone.solution.moved(shift),),
+        "covariance": replace(posterior, priors=implied_priors(data_alone, priors, model.priors)),
+        "measures": measures,
+        "notes": (*(note for note in data_alone.notes if note is not SATURATED), *_conflicts(data_alone, priors)),
+    }
+    return BayesFit(
+        **{own.name: getattr(data_alone, own.name) for own in fields(Fit)} | changes, least_squares=data_alone
     )
 
 
@@ -52,7 +161,7 @@ def _posterior(fit: Fit, priors: Priors) -> tuple[Posterior, Array]:
     """The posterior around its mean, and how far along the directions that mean lies from least squares."""
     rss, scale = fit.measures["ssr"], priors.outcome_sd
     # In units of the prior's standard deviations, and turned so that both prior and likelihood are diagonal.
-    left, sharpness, axes = np.linalg.svd(priors.quantities.loading / priors.spreads[:, None])
+    left, sharpness, axes = np.linalg.svd(priors.quantities.gradient / priors.spreads[:, None])
     gap = left.T @ ((priors.means - priors.quantities.value) / priors.spreads)
 
     def log_density(log_sigma: Array) -> Array:
@@ -107,3 +216,29 @@ def _quadrature(log_density: Callable[[Array], Array], low: float, high: float) 
     nodes = np.linspace(low, high, int(np.clip((high - low) * math.sqrt(bend) * 1.5, _NODES, 20_000)))
     heights = log_density(nodes)
     return np.asarray(nodes[heights > heights.max() - 40])
+
+
+class BayesianResult(Result, fit=BayesFit):
+    """A Bayesian linear fit. `params`, `bse` and `conf_int()` are the posterior's mean, spread and interval."""
+
+    _fit: BayesFit
+    sigma, rsquared = Measure("sigma"), Measure("rsquared")
+
+    @property
+    def priors(self) -> DataFrame:
+        """The mean and standard deviation that the priors give each coefficient."""
+        return self._table(dict(zip(("mean", "sd"), self._fit.covariance.priors.copy())))
+
+    def probability(self, statement: str) -> float:
+        """The posterior probability of a statement such as "x > 0", "a > 2 * b" or "0 < x < 1"."""
+        return probability(self._fit, statement)
+
+    def draws(self, n: int, seed: int = 0) -> DataFrame:
+        """Independent draws from the posterior: a column for each coefficient, and one for sigma."""
+        if not all(isinstance(value, int | np.integer) and value >= 0 for value in (n, seed)):
+            raise LeastwiseError(f"n and seed must be whole numbers, 0 or more, not {n!r} and {seed!r}.")
+        values, sigmas = self._fit.covariance.draws(self._fit.coefficients, n, seed)
+        names = self._fit.design.names
+        return pandas().DataFrame(
+            np.column_stack([values, sigmas]), columns=[*names, "(sigma)" if "sigma" in names else "sigma"]
+        )

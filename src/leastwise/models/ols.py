@@ -1,40 +1,151 @@
-"""Least squares, and the measures of its fit."""
+"""Least squares."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.design.learn import Learned
+from leastwise.contract.fit import Fit
+from leastwise.contract.model import Fitted, Model
+from leastwise.contract.single import SingleFit
+from leastwise.design.frame import ModelFrame
+from leastwise.design.learn import Learned, learn
+from leastwise.design.masking import Mask
 from leastwise.design.moments import Gram
+from leastwise.design.rows import Rows
+from leastwise.engine.estimates import Estimates
+from leastwise.engine.families import LINEAR, Family
+from leastwise.engine.links import Link
+from leastwise.engine.precision import solve_accurately
+from leastwise.engine.rank import require_enough_rows
+from leastwise.engine.solution import Solution
+from leastwise.engine.solve import Solved
+from leastwise.engine.submodels import projection, tested
 from leastwise.errors import ConstantOutcomeError, Note
-from leastwise.models.covariance import Covariance, joint_p
-from leastwise.models.fit import Fit, Options
-from leastwise.models.precision import solve_accurately
-from leastwise.models.rank import require_enough_rows
-from leastwise.models.sandwich import with_covariance
-from leastwise.models.solve import Solved
-from leastwise.numerics.doubledouble import Real, rounded
+from leastwise.formula import Formula
+from leastwise.inference.adjustment import split_change
+from leastwise.numerics.doubledouble import Array, Real, rounded
+from leastwise.present.steps import steps
+from leastwise.present.subject import Subject
+from leastwise.present.text import Shown, figure, share_text, with_unit
+from leastwise.results.frames import table
+from leastwise.results.likelihood import LikelihoodResult
+from leastwise.results.result import Measure
+from leastwise.sources import Source
+from leastwise.uncertainty.covariance import Covariance, joint_p
+from leastwise.wording import p_text, printable, provided
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 SATURATED = Note("There are as many coefficients as rows, so the fit is exact and no error can be estimated.", True)
 
 
-def fit_ols(learned: Learned, options: Options) -> Fit:
-    require_enough_rows(learned)
-    solved, gram = solve_accurately(learned.frame, learned.gram, learned.nobs)
-    solution, df_resid = solved.solution, learned.nobs - solved.solution.total_rank
-    measures = _measures(learned, solved, _total_squares(learned, solved, gram))
-    rss, df_model = measures["ssr"], int(measures["df_model"])
-    variance = rss / df_resid if df_resid else math.nan
-    classical = Covariance.classical(variance, df_resid or math.nan, solution.level_variance)
-    fit = Fit.of("ols", options, learned, solution, classical, gram, measures, _notes(solved, df_resid, rss))
-    fit = with_covariance(fit, learned.frame, solved.matrix)
-    wald = math.nan
-    if rss and df_model:
-        wald = _robust_wald(fit, solved) if fit.covariance.robust else measures["ess"] / variance
-    test = {"fvalue": wald / max(df_model, 1), "f_pvalue": joint_p(wald, df_model, fit.covariance.df)}
-    return replace(fit, measures=measures | test)
+@dataclass(frozen=True, kw_only=True)
+class LinearFit(SingleFit):
+    capabilities = frozenset({"tests", "leverage", "sums of squares", "intervals for a new row"})
+    outcome_kind = "amount"
+
+    @property
+    def family(self) -> Family:
+        return LINEAR
+
+    @property
+    def dispersion(self) -> float:
+        return self.measures["sigma"] ** 2
+
+    @property
+    def deviance(self) -> float:
+        return self.measures["ssr"]
+
+    @property
+    def null_deviance(self) -> float:
+        return self.measures["ssr"] + self.measures["ess"]
+
+    def loss_from(self, frame: Callable[[], ModelFrame], smaller: Solution, hypotheses: Array, rss: float) -> float:
+        return projection(tested(smaller, hypotheses)) + (
+            0 if smaller is self.solution else max(rss - self.deviance, 0)
+        )
+
+    def refitted(self, frame: ModelFrame, linear: Solution) -> tuple[Fit, str]:
+        return replace(self, solutions=(linear,)), ""
+
+    def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
+        return link.carried(*self.covariance.interval(linked, alpha, self.dispersion / self.precision_of(rows)))
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return "linearity", "spread", "normality", "independence", "influence"
+
+    @property
+    def title(self) -> str:
+        return "Linear regression"
+
+    def method(self) -> str:
+        return f"{'weighted' if self.model.weights or self.model.survey_weights else 'ordinary'} least squares"
+
+    def remarks(self) -> Iterator[str]:
+        if not self.spans_constant:
+            yield "has an uncentred R²"
+
+    def measure_lines(self, unit: str) -> Iterator[str]:
+        m = self.measures
+        rsquared = f"{provided(not self.spans_constant, 'Uncentred ')}R² {m['rsquared']:.4f}"
+        adjusted, sigma = figure(m["rsquared_adj"], 0.1, 4), with_unit(figure(m["sigma"], None, 4), unit)
+        yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {self.df_resid:,} df"
+        test = f"F({m['df_model']}, {self.covariance.df:.0f}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"
+        parts = {test: m["fvalue"], f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}": m["aic"]}
+        if line := "; ".join(text for text, value in parts.items() if not math.isnan(value)):
+            yield line
+
+    def quality(self, subject: Subject) -> Iterator[str]:
+        rsquared, rate = self.measures["rsquared"], self.effect_scale.log_rate
+        what = subject.formula.outcome.label if rate else subject.outcome
+        if rsquared < 0:
+            yield f"Pulled by its priors, the model fits {what} worse than a plain average would."
+        else:
+            around = provided(not self.spans_constant, " around zero")
+            yield f"The model accounts for {share_text(rsquared)} of the variation in {what}{around}."
+        if (sigma := self.measures["sigma"]) > 0:
+            size = f"about {with_unit(figure(sigma, None, 3, ','), subject.unit)}"
+            if rate:
+                size = f"a factor of about {figure(math.exp(min(sigma * rate, 700)))}"
+            if subject.findings["spread"].verdict in ("matters", "minor"):
+                size += ", though by more in some places than in others"
+            row = f"A single row{provided(self.model.weights, ' of weight 1')}"
+            yield f"{row} typically misses its prediction by {size}."
+        if rate:
+            yield f"Percentages describe the median {subject.outcome}, not its mean."
+
+
+@dataclass(frozen=True)
+class Ols(Model, name="ols"):
+    fit_type = LinearFit
+    advice = {"two values": "Fit it with logit."}
+
+    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
+        learned = learn(source, formula, mask)
+        return self.solved(learned), learned.frame
+
+    def solved(self, learned: Learned) -> LinearFit:
+        require_enough_rows(learned)
+        solved, gram = solve_accurately(learned.frame, learned.gram, learned.nobs)
+        solution, df_resid = solved.solution, learned.nobs - solved.solution.total_rank
+        measures = _measures(learned, solved, _total_squares(learned, solved, gram))
+        rss, df_model = measures["ssr"], int(measures["df_model"])
+        variance = rss / df_resid if df_resid else math.nan
+        classical = Covariance.classical(variance, df_resid or math.nan, solution.groups)
+        notes = _notes(solved, df_resid, rss)
+        fit = LinearFit.of(learned, [solution], notes, model=self, covariance=classical, gram=gram, measures=measures)
+        fit, wald = fit.with_errors(learned.frame, self.sandwich()), math.nan
+        if rss and df_model:
+            wald = _robust_wald(fit, solved) if fit.covariance.robust else measures["ess"] / variance
+        test = {"fvalue": wald / max(df_model, 1), "f_pvalue": joint_p(wald, df_model, fit.covariance.df)}
+        return replace(fit, measures=measures | test)
 
 
 def _total_squares(learned: Learned, solved: Solved, gram: Gram) -> Real:
@@ -58,6 +169,7 @@ def _measures(learned: Learned, solved: Solved, total: Real) -> dict[str, float]
     explained, llf = tss, math.nan
     if rss:
         explained = max(float(rounded(total - solved.rss)), 0.0) if df_model else 0.0
+    if rss and not learned.frame.mask.survey:
         llf = (learned.log_weights - nobs * (math.log(2 * math.pi * rss / nobs) + 1)) / 2
     variance = rss / df_resid if df_resid else math.nan
     return {
@@ -94,10 +206,48 @@ def _robust_wald(fit: Fit, solved: Solved) -> float:
         return fit.covariance.wald(estimates[tested[1:]])
     # With no intercept, the constant is some combination of the columns: test all that is not along it.
     solution, size = fit.solution, len(design.columns)
-    along = estimates.loading @ (solution.root.T @ solved.matrix[:size, size])
-    if solution.level_variance is not None:
-        along[design.level_span] += estimates.levels[design.level_span] @ (solution.level_variance != 0)
+    along = estimates.gradient @ (solution.root.T @ solved.matrix[:size, size])
+    if solution.groups.size:
+        along[design.level_span] += estimates.groups[design.level_span] @ (
+            solution.groups.variance_at(np.arange(solution.groups.size)) != 0
+        )
     pivot = tested[np.abs(along[tested]).argmax()]
     others, base = tested[tested != pivot], estimates[np.full(len(tested) - 1, pivot)]
     ratio = along[others] / along[pivot]
     return fit.covariance.wald(estimates[others] - base.scaled(ratio))
+
+
+@dataclass(frozen=True, repr=False)
+class Adjustment:
+    """A coefficient alone and in the model, and each other term's share of crude minus adjusted."""
+
+    name: str
+    crude: float
+    adjusted: float
+    shares: DataFrame
+    estimates: DataFrame  # The crude and the adjusted coefficient, with their errors.
+
+    def __repr__(self) -> str:
+        return (
+            f"{printable(self.name)}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. "
+            f"Shares of the difference:\n{self.shares.rename(index=printable)}"
+        )
+
+
+class LinearResult(LikelihoodResult, fit=LinearFit):
+    """A least-squares fit. `sigma` is the residual standard deviation; the other figures are as in statsmodels."""
+
+    sigma, rsquared, rsquared_adj = Measure("sigma"), Measure("rsquared"), Measure("rsquared_adj")
+    fvalue, f_pvalue, ssr, ess = Measure("fvalue"), Measure("f_pvalue"), Measure("ssr"), Measure("ess")
+
+    def adjustment(self, variable: str, *, alpha: float = 0.05) -> Adjustment:
+        """How the other terms change the coefficient of `variable`, on the same rows."""
+        split = split_change(self._fit, self._frame, variable, alpha)
+        crude, adjusted = split.ends["estimate"].tolist()
+        return Adjustment(
+            split.name, crude, adjusted, table(split.shares, split.terms), table(split.ends, ["crude", "adjusted"])
+        )
+
+    def steps(self, alpha: float = 0.05) -> Shown:
+        """A one-predictor fit worked by hand, from the means to the interval."""
+        return steps(self._fit, self._frame, alpha)

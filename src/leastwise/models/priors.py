@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
+from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError
-from leastwise.models.estimates import Estimates
-from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array, rounded
 
 DEFAULT_WIDTH = 2.5
@@ -39,8 +39,8 @@ def priors_for(fit: Fit, frame: ModelFrame, given: Mapping[str, tuple[float, flo
     column_means = recentre.T @ design.to_working(raw[:, one, None])[:, 0] / nobs
     column_sds = np.sqrt(np.maximum(products.diagonal() - nobs * np.square(column_means), 0) / (nobs - 1))
 
-    # Their coefficients and loadings, with the intercept taken at the columns' means.
-    table = rounded(solution.working)[:, : solution.directions.stop].copy()
+    # Their coefficients and gradients, with the intercept taken at the columns' means.
+    table = rounded(solution.table)[:, : solution.directions.stop].copy()
     table[:, 0] += design.outcome_centre * design.constant
     table = np.linalg.solve(recentre, table)
     level = design.constant != 0  # The intercept, or the level means that stand in for it.
@@ -60,7 +60,7 @@ def priors_for(fit: Fit, frame: ModelFrame, given: Mapping[str, tuple[float, flo
 
 def implied_priors(fit: Fit, priors: Priors, given: Mapping[str, tuple[float, float]]) -> Array:
     """The mean and the standard deviation that the priors give each of the user's coefficients."""
-    weights = np.linalg.solve(priors.quantities.loading.T, fit.coefficients.loading.T).T
+    weights = np.linalg.solve(priors.quantities.gradient.T, fit.coefficients.gradient.T).T
     means = fit.coefficients.known + weights @ (priors.means - priors.quantities.value)
     implied = np.array([means, np.linalg.norm(weights * priors.spreads, axis=1)])
     for name, prior in given.items():
@@ -76,7 +76,9 @@ def _atom_means(fit: Fit, frame: ModelFrame) -> Array:
     if lacking := [atom for atom, at in enumerate(features) if at is None and structure.centrable[atom]]:
 
         def work(rows: Rows) -> Array:
-            return np.array([(rows.evaluated(structure.atoms[atom]) - design.centres[atom]).sum() for atom in lacking])
+            return np.array(
+                [rows.repeated(rows.evaluated(structure.atoms[atom]) - design.centres[atom]).sum() for atom in lacking]
+            )
 
         sums[lacking] = frame.reduce(work)
     return np.asarray(sums / fit.nobs)

@@ -135,7 +135,10 @@ def slices(values: DD, bits: int, count: int) -> Array:
 
 
 def row_products(left: DD, right: DD) -> DD:
-    """`left @ right.T`, from slices whose products BLAS computes without rounding."""
+    """`left @ right.T`, from slices whose products BLAS computes without rounding.
+
+    See Ozaki, Ogita, Oishi and Rump (2012), Numerical Algorithms 59, 95-118.
+    """
     (m, terms), n = left.shape, right.shape[0]
     total = None
     for start in range(0, terms, _SLICE_TERMS):

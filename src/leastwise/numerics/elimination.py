@@ -21,7 +21,10 @@ class Elimination:
 
 
 def eliminate_fast(matrix: Array, pivots: int) -> Elimination | None:
-    """In floats. Leaves out only columns of zeros, and gives None if others look dependent."""
+    """In floats. Leaves out only columns of zeros, and gives None if others look dependent.
+
+    With L L' the Cholesky factors of the pivots' block, the root is the transposed inverse of L.
+    """
     kept = matrix.diagonal()[:pivots] > 0
     used, others = kept.nonzero()[0], np.concatenate([(~kept).nonzero()[0], np.arange(pivots, len(matrix))])
     scale = matrix.diagonal()[used, None] ** -0.5
@@ -42,7 +45,7 @@ def eliminate_precise(matrix: DD, pivots: int, noise: Array) -> Elimination:
     """In double-double, left to right. A column is left out when what remains of it is within rounding.
 
     `noise` is the norm of the rounding error in each column. A remainder inherits the noise of every
-    column that went into it.
+    column that went into it. This is a blocked LDL' factorisation: Golub and Van Loan, Matrix Computations, 4.2.
     """
     size = len(noise)
     scale = np.ldexp(1.0, -(np.frexp(matrix.hi.diagonal())[1] // 2))[:, None]  # Exact, and evens out the columns.

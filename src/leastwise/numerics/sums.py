@@ -33,6 +33,12 @@ def row_dots(left: Array, right: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", left, right))
 
 
+def product_with_zeros(left: Array, right: Array) -> Array:
+    """`left @ right`, by a sparse product where a wide `left` is mostly zeros."""
+    mostly_zeros = left.shape[1] > 50 and 10 * np.count_nonzero(left) < left.size
+    return np.asarray((sparse().csr_array(left) if mostly_zeros else left) @ right)
+
+
 def cross_product(rows: Real, weights: Array | None = None) -> Real:
     """`rows @ diag(weights) @ rows.T`, in the precision of `rows`."""
     if isinstance(rows, DD):
@@ -114,3 +120,12 @@ def _sums_by_key(keys: Array, series: Sequence[Array], size: int) -> Array:
         return np.array([np.bincount(keys, values, size) for values in series], float)
     members = indicators(keys, size).T  # Twice as fast on threads as bincount, which checks the keys under the lock.
     return np.array([members @ values for values in series])
+
+
+def row_hash(positions: Array, seed: int = 0) -> Array:
+    """A well-mixed 64-bit number for each position, by the SplitMix64 steps. It ignores how rows are partitioned."""
+    mixed = positions.astype(np.uint64) + np.uint64((seed * 0xD1B54A32D192ED03 + 1) % 2**64)
+    mixed *= np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))

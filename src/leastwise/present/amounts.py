@@ -1,11 +1,10 @@
-"""One estimated change in the outcome, in words: in its own unit, as a percentage, or as an odds ratio."""
+"""One estimated change in the outcome, in words: in its own unit, as a percentage, or as a ratio."""
 
 import math
 
 import numpy as np
 
-from leastwise.models.estimates import Estimates
-from leastwise.models.posterior import Posterior
+from leastwise.engine.estimates import Estimates
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure, share_text, with_unit
 from leastwise.wording import provided
@@ -14,10 +13,10 @@ from leastwise.wording import provided
 def size_text(subject: Subject, change: float, scale: float | None = None) -> str:
     """`change` is on the formula's scale, and `scale` sets the precision as for `figure`."""
     shown = _shown(subject, change)
-    if subject.fit.binary:
-        return f"{figure(shown, scale and min(scale, 10 * shown))} times the odds of {subject.outcome}"
+    if subject.scale.ratio:
+        return f"{figure(shown, scale and min(scale, 10 * shown))} times {subject.scale.ratio_of} {subject.outcome}"
     size = figure(abs(shown), scale, 3, ",")
-    return f"{f'{size}%' if subject.log_rate else with_unit(size, subject.unit)} {_way(shown)} {subject.outcome}"
+    return f"{f'{size}%' if subject.log_rate else with_unit(size, subject.unit)} {_way(shown)} {subject.changed}"
 
 
 def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
@@ -30,11 +29,11 @@ def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
     scale = min(5 * width, max(abs(_shown(subject, value)), width / 2)) if width > 0 else None
     text = size_text(subject, value, scale)
-    text += provided(alone and not fit.binary and not subject.log_rate, " on average")
+    text += provided(alone and not subject.scale.ratio and not subject.log_rate, " on average")
     if not upper > lower:
         return text
     ends = _ends_text(subject, lower, upper, scale)
-    if not isinstance(fit.covariance, Posterior):
+    if not fit.covariance.credible:
         doubt = provided(lower < 0 < upper, ", so the direction is inconclusive")
         return f"{text} ({subject.level} interval {ends}{doubt})"
     above = float(fit.covariance.above_zero(estimate)[0])
@@ -42,13 +41,14 @@ def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     return f"{text} ({subject.level} credible interval {ends}, probability {chance} that it is {_way(value)})"
 
 
-def points_text(change: float) -> str:
-    """What follows an odds ratio: the same change as a probability."""
-    return f", or a probability about {figure(abs(100 * change), None, 2)} percentage points {_way(change)} on average"
+def points_text(change: float, of: str) -> str:
+    """What follows a ratio: the same change as a probability."""
+    size = f"about {figure(abs(100 * change), None, 2)} percentage points {_way(change)}"
+    return f", or a probability {provided(of, f'of {of} ')}{size} on average"
 
 
 def _shown(subject: Subject, change: float) -> float:
-    if subject.fit.binary:
+    if subject.scale.ratio:
         return math.exp(min(change, 700))
     return 100 * math.expm1(min(change * subject.log_rate, 700)) if subject.log_rate else change
 
@@ -59,7 +59,7 @@ def _way(change: float) -> str:
 
 def _ends_text(subject: Subject, lower: float, upper: float, scale: float | None) -> str:
     low, high = _shown(subject, lower), _shown(subject, upper)
-    if subject.fit.binary:
+    if subject.scale.ratio:
         return f"{figure(low, min(scale or low, low))} to {figure(high, scale)}"
 
     def size(end: float) -> str:

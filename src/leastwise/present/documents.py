@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
-from leastwise.present.output import inert
 from leastwise.present.text import html_paragraphs, html_table
+from leastwise.writing import inert
 
 Cells = list[list[str]]  # The header first.
 

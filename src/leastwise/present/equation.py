@@ -20,30 +20,35 @@ def equation(subject: Subject) -> str:
     if len(parts) > _MOST_PARTS:
         parts[-1] = "+ ..."
     right = re.sub("^- ", "-", " ".join(parts).removeprefix("+ "))
-    left = f"log odds of {subject.outcome} is" if subject.fit.binary else f"{subject.formula.outcome.label} ="
+    left = f"{subject.predictor} is" if subject.predictor else f"{subject.formula.outcome.label} ="
     return f"The fitted equation is: {left} {right}."
 
 
 def _parts(subject: Subject) -> Iterator[str]:
     """With enough digits for the equation to predict to within a hundredth of the scatter."""
     fit, design = subject.fit, subject.fit.design
-    values, errors, reaches = fit.coefficients.known, fit.covariance.se(fit.coefficients), _reaches(subject)
-    for term, span in design.terms.items():
+    own, reaches = fit.slopes[fit.part], _reaches(subject)
+    values, errors = own.estimates.known, fit.covariance.se(own.estimates)
+    for term, span in own.terms.items():
         if len(span) > _MOST_IN_A_TERM:
             yield f"+ (one of {len(span):,} values for {term_label(term)})"
             continue
         for at in span:
-            name, value, se = design.names[at], values[at], errors[at]
+            name, value, se = own.names[at], values[at], errors[at]
             if not np.isnan(value):
                 enough = 10 * math.sqrt(fit.dispersion) / (reaches.get(name) or 1)
                 size = figure(abs(value), min(abs(value), 10 * se, enough) if se > 0 else 0, 4)
                 yield f"{'-' if value < 0 else '+'} {size}{provided(term, f' × {name}')}"
+    if design.formula.offset:
+        yield f"+ {design.formula.offset}"
+    for further in fit.parameters[len(fit.solutions) :]:
+        yield f"- (one of the {further.heading.lower()})"
 
 
 def _reaches(subject: Subject) -> dict[str, float]:
     """How large each column gets."""
     design, rows = subject.fit.design, subject.sample.rows
-    atoms = [float(np.abs(rows.evaluated(atom)).max()) for atom in design.structure.atoms[:-1]]
+    atoms = [float(np.abs(rows.evaluated(atom)).max()) for atom in design.structure.predictor_atoms]
     return {
         column.name: math.prod(atoms[atom] ** power for atom, power in design.structure.features[column.feature])
         for column in design.columns
@@ -52,7 +57,7 @@ def _reaches(subject: Subject) -> dict[str, float]:
 
 def intercept_meaning(subject: Subject) -> str:
     fit, naming = subject.fit, subject.naming
-    conditions = dict(_at_zero(subject, atom) for atom in fit.design.structure.atoms[:-1])
+    conditions = dict(_at_zero(subject, atom) for atom in fit.design.structure.predictor_atoms)
     if outside := [condition for condition, is_seen in conditions.items() if not is_seen]:
         return (
             f"The intercept is the prediction where {listed(outside, 3)}, which lies outside the data, "
@@ -62,10 +67,12 @@ def intercept_meaning(subject: Subject) -> str:
         level = "averaged over its levels" if factor.variable.sum_coded else factor.levels[factor.reference]
         conditions[f"{naming.label(factor.name)} is {level}"] = True
     what = f"average {subject.formula.outcome.label if subject.log_rate else subject.outcome}"
-    if fit.binary:
-        what = f"log odds of {subject.outcome}"
+    if subject.predictor:
+        what = subject.predictor
+    if offset := subject.formula.offset:
+        conditions[f"{subject.formula.exposure} is 1" if not subject.formula.offsets else f"{offset} is 0"] = True
     value = fit.coefficients.known[0]
-    shown = with_unit(figure(value, None, 4 if abs(value) >= 100 else 3), subject.unit)
+    shown = with_unit(figure(value, None, 4 if abs(value) >= 100 else 3), provided(not subject.predictor, subject.unit))
     return f"The intercept, {shown}, is the {what}{provided(conditions, f' where {listed(list(conditions), 5)}')}."
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.contract.answers import Through
 from leastwise.inference.adjustment import Split, leading_split
+from leastwise.inference.anova import unique_shares
 from leastwise.inference.averages import average, numeric_predictors
-from leastwise.inference.importance import unique_shares
-from leastwise.models.families import GAUSSIAN
 from leastwise.present.equation import equation, intercept_meaning
 from leastwise.present.relations import relations
 from leastwise.present.subject import Subject
-from leastwise.present.text import Shown, figure, html_paragraphs, share_text, with_unit
+from leastwise.present.text import Shown, figure, html_paragraphs, share_text
 from leastwise.wording import listed, printable, provided
 
 MOST_VARIABLES = 8
@@ -39,9 +39,9 @@ class Explanation:
 
 def explain(subject: Subject, standardized: bool = False) -> Explanation:
     split = leading_split(subject.fit, subject.frame(), subject.alpha)
-    model = [equation(subject), *_quality(subject), *_importance(subject)]
+    model = [*map(equation, subject.parts[:MOST_VARIABLES]), *subject.fit.quality(subject), *_importance(subject)]
     if standardized:
-        model += _standardized(subject)
+        model += [text for part in subject.parts for text in _standardized(part)]
     return Explanation(
         trust=list(_trust(subject)),
         relations=relations(subject, MOST_VARIABLES),
@@ -85,48 +85,26 @@ def _adjustment(split: Split) -> str:
     return f"{start} Of the difference of {figure(gap, scale)}, {part}{rest}."
 
 
-def _quality(subject: Subject) -> Iterator[str]:
-    fit, measures, rate = subject.fit, subject.fit.measures, subject.log_rate
-    if fit.binary:
-        yield (
-            f"The model removes {share_text(measures['prsquared'])} of the deviance (McFadden's pseudo-R², "
-            "which runs lower than an ordinary R²)."
-        )
-        return
-    what = subject.formula.outcome.label if rate else subject.outcome
-    if measures["rsquared"] < 0:
-        yield f"Pulled by its priors, the model fits {what} worse than a plain average would."
-    else:
-        around = provided(not fit.spans_constant, " around zero")
-        yield f"The model accounts for {share_text(measures['rsquared'])} of the variation in {what}{around}."
-    if (sigma := measures["sigma"]) > 0:
-        size = f"about {with_unit(figure(sigma, None, 3, ','), subject.unit)}"
-        if rate:
-            size = f"a factor of about {figure(math.exp(min(sigma * rate, 700)))}"
-        if subject.findings["spread"].verdict in ("matters", "minor"):
-            size += ", though by more in some places than in others"
-        yield f"A single row{provided(fit.options.weights, ' of weight 1')} typically misses its prediction by {size}."
-    if rate:
-        yield f"Percentages describe the median {subject.outcome}, not its mean."
-
-
 def _importance(subject: Subject) -> Iterator[str]:
     if len(subject.formula.predictors) < 2:
         return
+    exact = subject.fit.data_alone.can("sums of squares")
     known = [(name, share) for name, share in unique_shares(subject.fit.data_alone).items() if not math.isnan(share)]
     if shares := [
         f"{subject.naming.label(name)} {share_text(min(share, 1))}" for name, share in known[:MOST_VARIABLES]
     ]:
-        what = "Roughly, the share of the deviance" if subject.fit.binary else "The share of the variation"
+        what = "The share of the variation" if exact else "Roughly, the share of the deviance"
         yield f"{what} that each variable alone explains, beyond the others: {', '.join(shares)}."
 
 
 def _standardized(subject: Subject) -> Iterator[str]:
     fit, rows = subject.fit, subject.sample.rows
-    slopes = average(fit, subject.sample.frame, GAUSSIAN, numeric_predictors(fit.design)[:30]).slopes
+    slopes = average(
+        fit, subject.sample.frame, Through.linear(fit.solution), numeric_predictors(fit.design)[:30]
+    ).slopes
     unit, what = rows.outcome.std(ddof=1), "standard deviations of the outcome"
-    if fit.binary:
-        unit, what = 1.0, "log odds"
+    if subject.predictor:
+        unit, what = 1.0, subject.predictor if len(fit.solutions) > 1 else subject.scale.predictor
     sizes = {name: slope.known[0] * rows.values(name).std(ddof=1) / unit for name, slope in slopes.items()}
     if shown := ", ".join(f"{subject.naming.label(name)} {figure(size)}" for name, size in sizes.items()):
         yield f"Standardised effects, in {what} for one standard deviation of each variable: {shown}."
@@ -134,8 +112,8 @@ def _standardized(subject: Subject) -> Iterator[str]:
 
 def _limits(subject: Subject) -> Iterator[str]:
     fit, predictors = subject.fit, subject.formula.predictors
-    if () in fit.design.terms:
-        yield intercept_meaning(subject)
+    if () in fit.slopes[0].terms:
+        yield from dict.fromkeys(map(intercept_meaning, subject.parts[:MOST_VARIABLES]))
 
     def extent(name: str) -> str:
         low, high = (subject.value_text(name, end, 4) for end in fit.ranges[name])

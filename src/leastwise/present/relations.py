@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.contract.answers import Answer, Through
+from leastwise.contract.fit import Fit
 from leastwise.design.coding import Factor
-from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
+from leastwise.engine.estimates import Estimates
 from leastwise.formula import Formula, Variable, term_columns
+from leastwise.inference.anova import unique_shares
 from leastwise.inference.averages import average, has_too_many_levels, numeric_predictors
-from leastwise.inference.importance import unique_shares
-from leastwise.models.estimates import Estimates
-from leastwise.models.families import GAUSSIAN
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.amounts import amount_text, points_text, size_text
 from leastwise.present.subject import Subject
@@ -27,6 +27,7 @@ _SHORT_TIMES = {"hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
 _CAVEATS = {
     "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
     "influence": " This depends on very few rows: see the influence check.",
+    "proportional_odds": " This is only an average over the cuts: see the proportional_odds check.",
     "collinearity": " Its effect is hard to tell apart from those of the predictors that it overlaps with.",
 }
 
@@ -43,12 +44,19 @@ _ANYWHERE = _Case("", {})
 
 def relations(subject: Subject, most: int) -> list[str]:
     """On the `most` variables that explain the most, in the formula's order."""
-    names = subject.formula.predictors
+    names, parts = subject.formula.predictors, subject.parts[:_MOST_LEVELS]
     chosen = set(list(unique_shares(subject.fit.data_alone))[:most] if len(names) > most else names)
-    sentences = [sentence for name in names if name in chosen for sentence in _sentences(subject, name)]
+    sentences = [text for name in names if name in chosen for part in parts for text in _sentences(part, name)]
     if len(names) > most:
         sentences.append(f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less.")
+    if len(subject.parts) > len(parts):
+        sentences.append(f"Not described here: {counted(len(subject.parts) - len(parts), 'other outcome')}.")
     return sentences
+
+
+def _told(fit: Fit) -> Answer:
+    """What amounts are changes in: the linear predictor, unless that means nothing to a reader."""
+    return fit.answers()[""] if fit.effect_scale.averaged else Through.linear(fit.solution)
 
 
 def _sentences(subject: Subject, name: str) -> Iterator[str]:
@@ -58,16 +66,15 @@ def _sentences(subject: Subject, name: str) -> Iterator[str]:
         partners = _partners(design.formula, uses - {*design.structure.factors}, [name])
         yield _framed(subject, name, partners, _slope(subject, name, partners))
     for at, factor in enumerate(design.factors):
-        if name == factor.variable.columns[0] and len(factor.levels) > 1 and _can_describe(design, factor):
+        if name == factor.variable.columns[0] and len(factor.levels) > 1 and _can_describe(subject.fit, factor):
             partners = _partners(design.formula, {factor.variable}, factor.variable.columns)
             yield _framed(subject, name, partners, _differences(subject, at, partners))
 
 
-def _can_describe(design: Design, factor: Factor) -> bool:
+def _can_describe(fit: Fit, factor: Factor) -> bool:
     """A comparison among the model's own numbers can be turned round only where its sides meet."""
-    if not design.is_tied(factor):
-        return True
-    return bool(factor.column or factor.threshold) and not has_too_many_levels(design, GAUSSIAN, factor)
+    can_turn = not fit.design.is_tied(factor) or bool(factor.column or factor.threshold)
+    return can_turn and not has_too_many_levels(fit.design, _told(fit), factor)
 
 
 def _partners(formula: Formula, variables: set[Variable], own: Sequence[str]) -> list[str]:
@@ -86,7 +93,7 @@ def _framed(subject: Subject, name: str, partners: Sequence[str], statement: str
         statement = f"with {held} held equal, {statement}"
     serious = subject.findings.having("matters")
     caveats = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
-    if any(found.name in ("independence", "spread") for found in serious):
+    if any(found.name in ("independence", "spread", "dispersion") for found in serious):
         caveats.append(" The interval is in doubt: see the checks.")
     return capitalised(statement) + next(iter(caveats), "")
 
@@ -106,22 +113,25 @@ def _cases(subject: Subject, partner: str) -> list[_Case]:
 def _averaged(subject: Subject, partners: Sequence[str], case: _Case) -> tuple[list[str], ModelFrame]:
     """The partners that are not held, and rows to average over. Without any, all rows agree, so the sample serves."""
     over = [partner for partner in partners if partner not in case.held]
-    return over, subject.frame() if over else subject.sample.frame
+    return over, subject.frame() if over or subject.scale.averaged else subject.sample.frame
 
 
 def _slope(subject: Subject, name: str, partners: list[str]) -> str:
     fit, label, typical = subject.fit, subject.naming.label(name), subject.typical(name)
 
-    def slope(frame: ModelFrame, held: dict[str, Any]) -> Estimates:
-        return average(fit, frame, GAUSSIAN, [name], at=held).slopes[name]
+    def slope(frame: ModelFrame, held: dict[str, Any], answer: Answer) -> Estimates:
+        if answer.is_linear or not subject.is_switch(name):
+            return average(fit, frame, answer, [name], at=held).slopes[name]
+        low, high = (average(fit, frame, answer, at=held | {name: end}).overall for end in fit.ranges[name])
+        return high - low
 
     # The slope's own behaviour tells its form, however the formula spells it.
     probes = np.array([*typical, *fit.ranges[name]])
-    probed = Estimates.stacked([slope(subject.sample.frame, {name: x}) for x in probes])
+    probed = Estimates.stacked([slope(subject.sample.frame, {name: x}, Through.linear(fit.solution)) for x in probes])
     step, change = _step(subject, name, float(np.abs(probed.value).max()))
     cases, forms = [_ANYWHERE], []
-    if not _all_alike(probed.loading):
-        if probes.min() > 0 and _all_alike(probed.loading * probes[:, None]):
+    if not _all_alike(probed.gradient):
+        if probes.min() > 0 and _all_alike(probed.gradient * probes[:, None]):
             step, change, cases = typical[0] * math.log(1.1), f"10% more {label}", [_Case("", {name: typical[0]})]
         else:
             cases = [_Case(f" at {subject.value_text(name, x, 3)}", {name: x}) for x in typical]
@@ -132,11 +142,11 @@ def _slope(subject: Subject, name: str, partners: list[str]) -> str:
             cases = [_Case(case.text + group.text, case.held | group.held) for group in groups for case in cases]
     over, frame = _averaged(subject, partners, cases[0])
     amounts = "; ".join(
-        amount_text(subject, slope(frame, case.held).scaled(np.array([step])), len(cases) == 1) + case.text
+        amount_text(subject, slope(frame, case.held, _told(fit)).scaled(np.array([step])), len(cases) == 1) + case.text
         for case in cases
     )
-    if fit.binary and cases == [_ANYWHERE] and probed.estimable.all():
-        amounts += _slope_in_points(subject, name, step, probed.value[0])
+    if (chance := fit.told_chance) and cases == [_ANYWHERE] and probed.estimable.all():
+        amounts += _slope_in_points(subject, chance, name, step, probed.value[0])
     opening = provided(forms, f"the model lets the relation with {label} {' and '.join(forms)}: ")
     return f"{opening}{provided(over, f'averaged over {_labels(subject, over)}, ')}{change} goes with {amounts}."
 
@@ -147,28 +157,28 @@ def _all_alike(rows: Array) -> bool:
 
 def _step(subject: Subject, name: str, slope: float) -> tuple[float, str]:
     """One unit, unless that is more than the whole range or does too little to be read. And its words."""
-    (low, high), label, binary = subject.fit.ranges[name], subject.naming.label(name), subject.fit.binary
+    (low, high), label, curved = subject.fit.ranges[name], subject.naming.label(name), subject.scale.predictor
     if subject.is_switch(name):
         return 1.0, f"having {label} = {short(high)}, compared with {short(low)},"
     unit = "day" if subject.fit.design.is_date(name) else subject.naming.unit(name) or "unit"
     if unit == "days" and _SHORT_TIMES["second"] < high - low < 1:  # An elapsed time.
         return next((step, f"each extra {word} of {label}") for word, step in _SHORT_TIMES.items() if step < high - low)
-    widest = 300 if subject.log_rate or binary or slope < 0.01 else 1e6
+    widest = 300 if subject.log_rate or curved or slope < 0.01 else 1e6
     if 1 <= high - low <= widest or high == low:
         return 1.0, f"each extra {unit.removesuffix('s') if unit in _PLURALS else unit} of {label}"
     step = 10.0 ** math.floor(math.log10((high - low) / 4))
-    if binary and step * slope > 2 * _STEEP and step != 10:
+    if subject.scale.ratio and step * slope > 2 * _STEEP and step != 10:
         step /= 10
     return step, f"each extra {short(step)} {unit}{provided(unit in ('day', 'unit'), 's')} of {label}"
 
 
-def _slope_in_points(subject: Subject, name: str, step: float, slope: float) -> str:
-    fit, frame = subject.fit, subject.sample.frame
+def _slope_in_points(subject: Subject, chance: tuple[str, Answer], name: str, step: float, slope: float) -> str:
+    fit, frame, (of, answer) = subject.fit, subject.sample.frame, chance
     if subject.is_switch(name):
-        low, high = (average(fit, frame, fit.family, at={name: end}).overall.value[0] for end in fit.ranges[name])
-        return points_text(high - low)
-    rate = average(fit, frame, fit.family, [name]).slopes[name].value[0]
-    return points_text(step * rate) + provided(step * abs(slope) > _STEEP, ", going by its slope")
+        low, high = (average(fit, frame, answer, at={name: end}).overall.value[0] for end in fit.ranges[name])
+        return points_text(high - low, of)
+    rate = average(fit, frame, answer, [name]).slopes[name].value[0]
+    return points_text(step * rate, of) + provided(step * abs(slope) > _STEEP, ", going by its slope")
 
 
 def _differences(subject: Subject, at: int, partners: list[str]) -> str:
@@ -179,19 +189,20 @@ def _differences(subject: Subject, at: int, partners: list[str]) -> str:
         cases[0].held, f"the model lets the relation with {label} differ with {_labels(subject, partners)}: "
     )
     opening += provided(over, f"averaged over {_labels(subject, over)}, {provided(factor.column, 'and ')}")
-    means = [average(fit, frame, GAUSSIAN, factors=[at], at=case.held).means(at) for case in cases]
+    means = [average(fit, frame, _told(fit), factors=[at], at=case.held).means(at) for case in cases]
     if len(factor.levels) > _MOST_LEVELS:
         return opening + _extreme_levels(subject, label, factor.levels, means[0])
-    chances = None
-    if fit.binary and cases == [_ANYWHERE]:
-        chances = average(fit, frame, fit.family, factors=[at]).means(at).value
+    chances, of = None, ""
+    if fit.told_chance and cases == [_ANYWHERE]:
+        of, answer = fit.told_chance
+        chances = average(fit, frame, answer, factors=[at]).means(at).value
 
     def amounts(level: int) -> str:
         gaps = [found[[level]] - found[[factor.baseline]] for found in means]
         alone = len(factor.levels) == 2 and len(cases) == 1
         text = listed([amount_text(subject, gap, alone) + case.text for gap, case in zip(gaps, cases)], _MOST_AMOUNTS)
         if chances is not None and gaps[0].estimable[0]:
-            text += points_text(chances[level] - chances[factor.baseline])
+            text += points_text(chances[level] - chances[factor.baseline], of)
         return text
 
     if not factor.column:

@@ -8,30 +8,27 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError
-from leastwise.inference.scales import natural_scale, untransformed
 from leastwise.inference.validation import cross_validate
-from leastwise.models.fit import Fit
-from leastwise.models.priors import DEFAULT_WIDTH
 from leastwise.present import summary
 from leastwise.present.explanation import explain
 from leastwise.present.plots import plot, residuals
 from leastwise.present.plots.canvas import report_style
-from leastwise.present.plots.estimates import split_picture
+from leastwise.present.plots.forest import split_picture
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure, share_text, with_unit
 from leastwise.wording import counted, printable, provided
 
-_REFIT_ROWS = 50_000  # Above this, refitting a logistic model for each fold is not worth the wait.
+_REFIT_ROWS = 50_000  # Above this, refitting an iterative model for each fold is not worth the wait.
 
 
 def report(subject: Subject, command: str) -> str:
     fit, explanation, kinds = subject.fit, explain(subject), ["fit"]
     if len(subject.formula.predictors) > 1:
         kinds.append("effects")
-    if fit.model == "bayes":
-        kinds.append("posterior")
+    kinds += fit.own_plots
     with report_style():
         pictures = {kind: Markup(plot(kind, subject).svg()) for kind in kinds}
         adjustment = explanation.split and Markup(split_picture(subject, explanation.split).svg())
@@ -43,7 +40,7 @@ def report(subject: Subject, command: str) -> str:
         finalize=_printable,
     )
     return environment.get_template("report.html").render(
-        title=f"{summary.title(fit)} of {subject.outcome}",
+        title=f"{fit.title} of {subject.name}",
         formula=subject.formula.text,
         setting=list(summary.setting(fit)),
         explanation=explanation,
@@ -62,9 +59,9 @@ def report(subject: Subject, command: str) -> str:
 
 
 def _coefficients(subject: Subject) -> list[list[str]]:
-    """A page has no room for a logistic coefficient's interval beside its odds ratio's."""
+    """A page has no room for a coefficient's interval beside its ratio's."""
     rows = summary.coefficient_rows(subject.fit, subject.alpha)
-    return [row[:5] + row[6:] for row in rows] if subject.fit.binary else rows
+    return [row[:5] + row[6:] for row in rows] if subject.scale.ratio else rows
 
 
 def _printable(value: Any) -> Any:
@@ -73,11 +70,11 @@ def _printable(value: Any) -> Any:
 
 def _validated(fit: Fit, frame: ModelFrame) -> Any:
     """Rows that depend on each other are held out together, or they would give each other away."""
-    folds, scale = min(10, fit.nobs), natural_scale(fit)
-    if fit.options.cluster or fit.options.cov == "HAC":
+    folds, scale = min(10, fit.nobs), fit.natural_scale
+    if fit.model.cluster or fit.model.cov == "HAC":
         with suppress(LeastwiseError):  # As when each cluster has a coefficient of its own.
             return cross_validate(fit, frame, folds, 0, scale, whole=True)
-    singly = fit.nobs > _REFIT_ROWS if fit.binary else fit.nobs < 50
+    singly = fit.nobs < 50 if fit.can("sums of squares") else fit.nobs > _REFIT_ROWS and fit.can("leverage")
     return cross_validate(fit, frame, "loo" if singly else folds, 0, scale)
 
 
@@ -92,42 +89,37 @@ def _validation(subject: Subject) -> Iterator[str]:
         f"{found.method}{provided(subject.fit is not fit, ' of the fit without priors')} predicted "
         f"{counted(found.nobs, 'row')} that the model had not seen."
     )
-    if fit.binary:
+    if fit.outcome_kind == "category":
+        yield (
+            f"{start} The likeliest outcome was the true one {share_text(found.accuracy)} of the time. "
+            f"The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
+        )
+    elif fit.outcome_kind == "event":
         yield (
             f"{start} An event was ranked above a non-event {share_text(found.auc)} of the time (AUC "
             f"{found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
         )
     else:
-        unit = subject.naming.unit_of(untransformed(fit))
+        unit = subject.naming.unit_of(fit.untransformed)
         rmse, mae = (with_unit(figure(error, None, 3, ","), unit) for error in (found.rmse, found.mae))
         skill = "did no better than their mean"
         if found.rsquared > 0:
             skill = f"accounted for {share_text(found.rsquared)} of their variation"
         yield f"{start} It missed by {mae} on average (root mean square {rmse}), and {skill}."
     yield from map(str, found.notes)
-    if fit.options.cluster and fit.options.cluster not in found.method:
-        yield f"That is for further rows of the same {fit.options.cluster}, since the model cannot predict a new one."
+    if fit.model.cluster and fit.model.cluster not in found.method:
+        yield f"That is for further rows of the same {fit.model.cluster}, since the model cannot predict a new one."
 
 
 def _methods(subject: Subject) -> Iterator[str]:
-    fit, likelihood = subject.fit, "Firth's penalised" if subject.fit.options.firth else "maximum"
-    how = {
-        "ols": f"{'weighted' if fit.options.weights else 'ordinary'} least squares",
-        "logit": f"{likelihood} likelihood, with a logit link",
-        "bayes": "Bayes' rule with normal errors, computing the posterior by quadrature",
-    }[fit.model]
-    yield f"The model {subject.formula.text} was fitted to {counted(fit.nobs, 'row')} by {how}."
+    fit = subject.fit
+    yield f"The model {subject.formula.text} was fitted to {counted(fit.nobs, 'row')} by {fit.method()}."
     if fit.dropped:
         dropped = counted(fit.dropped, "row")
         yield f"Another {dropped} did not count, for the reasons under Limits; no value was imputed."
-    if fit.model == "bayes":
-        for name, (mean, sd) in fit.options.priors.items():
-            yield f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}."
-        yield (
-            f"{'Other slopes' if fit.options.priors else 'Slopes'} had normal priors with mean 0 and standard "
-            f"deviation {DEFAULT_WIDTH} sd(y)/sd(x), and sigma an exponential prior with mean sd(y). "
-            f"Intervals are equal-tailed {subject.level} credible intervals."
-        )
+    yield from fit.method_details()
+    if fit.covariance.credible:
+        yield f"Intervals are equal-tailed {subject.level} credible intervals."
     else:
         df = fit.covariance.df
         basis = "the normal distribution" if math.isinf(df) else f"the t distribution on {df:,.0f} degrees of freedom"

@@ -6,13 +6,13 @@ from itertools import chain
 
 import numpy as np
 
+from leastwise.contract.fit import Fit, Parameters
 from leastwise.errors import LeastwiseError
 from leastwise.formula import term_label
-from leastwise.models.fit import Fit
 from leastwise.present.documents import WRITERS
-from leastwise.present.output import format_of, replacing
 from leastwise.present.text import Naming, Shown, aligned, figure, html_paragraphs, html_table
 from leastwise.wording import listed, printable, provided
+from leastwise.writing import format_of, replacing
 
 _MOST_IN_A_TERM = 30
 _MEASURES = {
@@ -51,10 +51,10 @@ class ModelTable:
 def _body(fits: Sequence[Fit], labels: Mapping[str, str]) -> Iterator[list[str]]:
     def outcome(fit: Fit) -> str:
         name = fit.design.formula.outcome.label
-        return labels.get(name, name) + provided(fit.options.event, f" = {fit.options.event}")
+        return labels.get(name, name) + provided(event := fit.particulars.get("event"), f" = {event}")
 
     yield ["Outcome", *map(outcome, fits)]
-    cells = list(map(_cells, fits))
+    cells = [dict(chain(*(_cells(fit, own).items() for own in fit.parameters))) for fit in fits]
     for name in dict.fromkeys(chain(*cells)):
         values, errors = zip(*(column.get(name, ("", "")) for column in cells))
         yield [labels.get(name, name), *values]
@@ -63,37 +63,37 @@ def _body(fits: Sequence[Fit], labels: Mapping[str, str]) -> Iterator[list[str]]
     yield ["Rows", *(f"{fit.nobs:,}" for fit in fits)]
     for key, (label, decimals) in _MEASURES.items():
         if any(key in fit.measures for fit in fits):
-            yield [label, *(f"{fit.measures[key]:.{decimals}f}" if key in fit.measures else "" for fit in fits)]
+            yield [
+                label,
+                *(
+                    f"{fit.measures[key]:.{decimals}f}" if np.isfinite(fit.measures.get(key, np.nan)) else ""
+                    for fit in fits
+                ),
+            ]
     yield ["Errors", *(fit.covariance.name for fit in fits)]
 
 
 def _remarks(fits: Sequence[Fit]) -> Iterator[str]:
     yield "Standard errors in brackets. * p < 0.05, ** p < 0.01, *** p < 0.001."
     for number, fit in enumerate(fits, 1):
-        remarks = {
-            f"is weighted by {fit.options.weights}": fit.options.weights,
-            "uses Firth's penalty": fit.options.firth,
-            "gives posterior means and standard deviations": fit.model == "bayes",
-            "has an uncentred R²": not fit.spans_constant,
-        }
-        if said := [remark for remark, holds in remarks.items() if holds]:
+        weights = fit.model.counting
+        if said := [*([f"{'has' if fit.model.survey_weights else 'is'} {weights}"] if weights else []), *fit.remarks()]:
             yield f"Model {number} {listed(said)}."
-    if any(fit.binary for fit in fits):
-        yield "Logistic coefficients are log odds."
+    yield from filter(None, dict.fromkeys(fit.table_note for fit in fits))
     if len({fit.nobs for fit in fits}) > 1:
         yield "The models use different rows."
 
 
-def _cells(fit: Fit) -> dict[str, tuple[str, str]]:
-    cells = {}
-    for term, span in fit.design.terms.items():
+def _cells(fit: Fit, own: Parameters) -> dict[str, tuple[str, str]]:
+    cells, names = {}, own.full_names
+    for term, span in (own.terms or {(): range(len(names))}).items():
         if len(span) > _MOST_IN_A_TERM:
-            cells[term_label(term)] = (f"{len(span):,} coefficients", "")
+            cells[own.prefix + term_label(term) if term else own.heading] = (f"{len(span):,} coefficients", "")
             continue
-        found = fit.covariance.table(fit.coefficients[span], 0.05)
+        found = fit.covariance.table(own.estimates[span], 0.05)
         for row, at in enumerate(span):
             value, se = found["estimate"][row], found["se"][row]
             stars = "*" * sum(bool(found["p"][row] < bar) for bar in (0.05, 0.01, 0.001)) if "p" in found else ""
             estimate = "aliased" if np.isnan(value) else figure(value, se) + stars
-            cells[fit.design.names[at]] = estimate, provided(not np.isnan(se), f"({figure(se)})")
+            cells[names[at]] = estimate, provided(not np.isnan(se), f"({figure(se)})")
     return cells

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.errors import LeastwiseError
-from leastwise.models.covariance import Covariance
-from leastwise.models.fit import Fit
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.text import Shown, aligned, figure, level_text, short
+from leastwise.uncertainty.covariance import Covariance
 from leastwise.wording import printable
 
 _MOST_ROWS = 12
@@ -19,7 +19,7 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
     design, n, m = fit.design, fit.nobs, fit.measures
     structure, columns = design.structure, design.columns
     is_a_line = len(design.names) == 2 and not columns[0].term and not design.factors and fit.solution.kept.all()
-    if not is_a_line or fit.options.weights or n < 3:
+    if not is_a_line or fit.model.counting or design.formula.offset or n < 3:
         raise LeastwiseError(
             "steps() works a fit of one numeric predictor and an intercept, without weights, as in y ~ x. "
             "Use explain() for this one."
@@ -37,7 +37,7 @@ def steps(fit: Fit, frame: ModelFrame, alpha: float) -> Shown:
         table.append([short(0 if abs(cell) < rounding else cell) for cell in cells])
     if n > _MOST_ROWS:
         table.append([f"... and {n - _MOST_ROWS:,} more"])
-    sigma, critical = m["sigma"], Covariance.classical(1.0, n - 2, None).critical(alpha)
+    sigma, critical = m["sigma"], Covariance.classical(1.0, n - 2).critical(alpha)
     se = sigma / math.sqrt(sxx)
     lines = [
         f"x is {columns[1].name} and y is {design.formula.outcome.label}, in n = {n:,} rows.",

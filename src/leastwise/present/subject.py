@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.contract.effect_scale import EffectScale
+from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.diagnostics.checks import Checked
 from leastwise.diagnostics.findings import Findings
 from leastwise.diagnostics.sample import Examination, Sample
 from leastwise.formula import Formula
-from leastwise.inference.scales import LOG_RATES, event, untransformed
-from leastwise.models.fit import Fit
 from leastwise.present.text import Naming, level_text, short, with_unit
-from leastwise.sources.dates import date_text
+from leastwise.sources.cells.dates import date_text
 
 
 @dataclass(frozen=True)
@@ -49,25 +49,50 @@ class Subject:
         return level_text(self.alpha)
 
     @property
-    def log_rate(self) -> float | None:
+    def parts(self) -> list["Subject"]:
+        """One for each linear predictor."""
+        return [replace(self, fit=part) for part in self.fit.parts]
+
+    @property
+    def scale(self) -> EffectScale:
+        return self.fit.effect_scale
+
+    @property
+    def log_rate(self) -> float:
         """For a logged outcome, the natural log of the base."""
-        return LOG_RATES.get(self.formula.outcome.expression.kind)
+        return self.scale.log_rate
+
+    @property
+    def name(self) -> str:
+        """The outcome, for a title."""
+        several = self.fit.outcome_kind == "category"
+        return self.naming.of(self.formula.outcome.expression) if several else self.outcome
+
+    @property
+    def changed(self) -> str:
+        """What a difference is a difference in."""
+        return f"probability of {self.outcome}" if self.fit.outcome_kind == "event" else self.outcome
+
+    @property
+    def predictor(self) -> str:
+        """What the linear predictor is, where that is not the outcome's mean. Otherwise blank."""
+        return self.scale.predictor and f"{self.scale.predictor} of {self.outcome}"
 
     @property
     def outcome(self) -> str:
         """What changes are changes in. A log's are percentages of what was logged."""
         outcome = self.formula.outcome
-        if self.fit.binary:
-            return event(self.fit, self.naming.of)
+        if told := self.fit.told_outcome(self.naming.of):
+            return told
         if self.log_rate:
-            name = self.naming.of(untransformed(self.fit))
+            name = self.naming.of(self.fit.untransformed)
             return f"(1 + {name})" if outcome.expression.kind == "log1p" else name
         return outcome.label if outcome.expression.operands else self.naming.label(outcome.columns[0])
 
     @property
     def unit(self) -> str:
         """The outcome's, on the formula's scale."""
-        return self.naming.unit_of(self.formula.outcome.expression)
+        return self.naming.unit_of(self.formula.outcome.expression) if self.fit.outcome_kind == "amount" else ""
 
     @property
     def outcome_title(self) -> str:

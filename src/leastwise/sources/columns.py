@@ -9,17 +9,17 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.sources.spelling import loosely
+from leastwise.sources.cells.spelling import loosely
 
 Array: TypeAlias = NDArray[Any]
-Role: TypeAlias = Literal["auto", "number", "labels", "cells"]
+Role: TypeAlias = Literal["auto", "number", "levels", "cells"]
 
 # Relative rounding of a stored number. A float64 has often been through 15 digits of text.
 FLOAT_ROUNDING, INTEGER_ROUNDING = 2e-15, 2.0**-53
 
 
 class Need(NamedTuple):
-    """A column to read: as numbers, as labels, as whichever it holds, or as its untouched cells."""
+    """A column to read: as numbers, as levels, as whichever it holds, or as its untouched cells."""
 
     name: str
     role: Role
@@ -37,6 +37,7 @@ class Column:
     dayfirst: bool | None = None
     missing: tuple[str, ...] | None = None
     unit: str | None = None  # As the data states it, such as "kg", "%" or "UTC". Blank for none, and None if unknown.
+    ordered: bool = False  # The data itself said that its levels run from lowest to highest.
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from leastwise.errors import LeastwiseError
+from leastwise.sources.cells.dates import date_text
 from leastwise.sources.columns import Block, Column
-from leastwise.sources.dates import date_text
 from leastwise.sources.source import Source
 from leastwise.wording import counted, listed, quoted
 

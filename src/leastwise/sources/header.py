@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.spelling import composed, loosely
+from leastwise.sources.cells.spelling import composed, loosely
 from leastwise.wording import listed, quoted, suggestion
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
+from leastwise.sources.cells.numerals import MISSING_NUMBERS
 from leastwise.sources.columns import Column, ReadOptions
 from leastwise.sources.files import File, local_path
-from leastwise.sources.folders import parquet_files
-from leastwise.sources.memory import ArrowTable, DictTable, PandasTable, PolarsTable
-from leastwise.sources.numerals import MISSING_NUMBERS
-from leastwise.sources.stacked import StackedTable
-from leastwise.sources.streams import LazyPolarsTable, StreamTable, open_arrow
+from leastwise.sources.formats.folders import parquet_files
+from leastwise.sources.formats.memory import ArrowTable, DictTable, PandasTable, PolarsTable
+from leastwise.sources.formats.stacked import StackedTable
+from leastwise.sources.formats.streams import LazyPolarsTable, StreamTable, open_arrow
 from leastwise.sources.table import Table
 
 
@@ -52,7 +52,7 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
     if "polars.LazyFrame" in kinds:
         return LazyPolarsTable(data, options)
     if "dask.DataFrame" in kinds:
-        from leastwise.sources.cluster import DaskTable
+        from leastwise.sources.formats.on_dask import DaskTable
 
         return DaskTable(data, options)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -87,24 +87,24 @@ def _open_file(file: File, options: ReadOptions, folder: Path | None = None) -> 
 
 def _reader_for(file: File, options: ReadOptions, folder: Path | None) -> Table:
     if folder or (file.magic.startswith(b"PAR1") and not file.magic[4:5].isalnum()):
-        from leastwise.sources.parquet import ParquetTable
+        from leastwise.sources.formats.parquet import ParquetTable
 
         return ParquetTable(file, options, folder)
     if file.magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from leastwise.sources.workbook import WorkbookTable
+        from leastwise.sources.formats.workbook import WorkbookTable
 
         return WorkbookTable(file, options)
     if file.magic.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
         return open_arrow(file, options)
     if file.magic.startswith((b"$FL2", b"$FL3", b"<stata_dta>")) or file.path.suffix.lower() == ".dta":
-        from leastwise.sources.labelled import LabelledTable
+        from leastwise.sources.formats.labelled import LabelledTable
 
         return LabelledTable(file, options)
     if file.magic.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") or file.path.suffix.lower() in (".json", ".jsonl"):
-        from leastwise.sources.jsonlines import JsonLinesTable
+        from leastwise.sources.formats.jsonlines import JsonLinesTable
 
         return JsonLinesTable(file, options)
-    from leastwise.sources.delimited import DelimitedTable
+    from leastwise.sources.formats.delimited import DelimitedTable
 
     return DelimitedTable(file, options)
 

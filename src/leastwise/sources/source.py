@@ -12,14 +12,14 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from leastwise.errors import DataChangedError, LeastwiseError, RowError, RowsUnavailableError
-from leastwise.sources.arrays import Coded, to_arrow
+from leastwise.parallel import in_parallel, merge_all, run_here, run_in_turn
+from leastwise.sources.cells.arrays import Coded, to_arrow
+from leastwise.sources.cells.decoding import Decoder
+from leastwise.sources.cells.evidence import Survey
+from leastwise.sources.cells.settle import Settler
+from leastwise.sources.cells.spelling import loosely, plain_float
 from leastwise.sources.checksums import Checksums, confirm, summed
 from leastwise.sources.columns import Array, Block, Column, Need
-from leastwise.sources.decoding import Decoder
-from leastwise.sources.evidence import Survey
-from leastwise.sources.parallel import in_parallel, merge_all, run_here, run_in_turn
-from leastwise.sources.settle import Settler
-from leastwise.sources.spelling import loosely, plain_float
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
 from leastwise.wording import listed, quoted
@@ -63,7 +63,7 @@ class Source:
         self.table, self.scan = table, scan
         columns = [(need.name, decoder.column) for need, decoder in decoders.items()]
         self.numbers = {name: column for name, column in columns if column.kind != "levels"}
-        self.levels = {name: column for name, column in columns if column.kind == "levels"}
+        self.categorical = {name: column for name, column in columns if column.kind == "levels"}
         self.reader = _Reader(decoders, list(accumulate(scan.survey.sizes, initial=0)), scan.borrowed)
         self.checksums: Checksums = {}
         self.names_rows = table.index is not None  # Whether rows go by the labels of an index.
@@ -78,7 +78,7 @@ class Source:
         """The same rows with more columns."""
         source = select(self.table, [*self.scan.survey.columns, *needs])
         if source.size != self.size or any(
-            source.levels[name].levels != own.levels for name, own in self.levels.items()
+            source.categorical[name].levels != own.levels for name, own in self.categorical.items()
         ):
             raise DataChangedError
         if self.remote:  # Its pieces are the same.
@@ -154,6 +154,17 @@ class Source:
             summary: T = (self.scan.runner if self.remote else run_in_turn)(work, some)
         return summary
 
+    def skim(self, summarise: Callable[[Block], T], step: int) -> T:
+        """Like `reduce`, over every `step`-th row. It does not look for changes, so no answer may rest on it."""
+        reader = self.reader
+
+        def work(number: int, piece: Piece) -> Any:
+            return merge_all(summarise(block[::step]) for block in reader.batches(number, piece))
+
+        with self.placing_errors():
+            summary: T = self.scan.runner(work, self.pieces)
+        return summary
+
     def each(self, work: Callable[[Block], T], width: int) -> Iterator[T]:
         """The result of `work` on every block, in row order."""
         found: Checksums = {}
@@ -167,8 +178,8 @@ class Source:
         return Block.stacked(list(self.each(lambda block: block, 1)))
 
     def level_numbers(self, name: str) -> Array:
-        """For a column that was read both as labels and as numbers, the number of each label."""
-        levels = self.levels[name].levels
+        """For a column that was read both as levels and as numbers, the number of each level."""
+        levels = self.categorical[name].levels
         if values := self.scan.labelled_values.get(name):
             return np.array([values.get(level, plain_float(level)) for level in levels], float)
         return Decoder(self.numbers[name])(Coded(np.arange(len(levels)), to_arrow(levels)))

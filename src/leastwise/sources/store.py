@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.arrays import Batch, Coded
+from leastwise.sources.cells.arrays import Batch, Coded
 
 MEMORY_BUDGET = 48 << 20
 _ALIGNMENT = 64

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from leastwise.errors import Note
-from leastwise.sources.arrays import Batch
+from leastwise.parallel import Runner, in_parallel, merge_all, run_here
+from leastwise.sources.cells.arrays import Batch
+from leastwise.sources.cells.evidence import Survey, examine
 from leastwise.sources.columns import Array, Need, ReadOptions
-from leastwise.sources.evidence import Survey, examine
 from leastwise.sources.header import Header
-from leastwise.sources.parallel import Runner, in_parallel, merge_all, run_here
 from leastwise.sources.store import Store
 
 

@@ -3,26 +3,28 @@
 from collections.abc import Callable
 
 from leastwise.errors import require_choice
-from leastwise.present.plots import estimates, fitted, residuals
+from leastwise.present.plots import fitted, forest, residuals
 from leastwise.present.plots.canvas import DRAWING, Picture
 from leastwise.present.subject import Subject
 
 __all__ = ["plot"]
 
-_KINDS: dict[str, tuple[Callable[[Subject], Picture], tuple[str, ...]]] = {
-    "fit": (fitted.fit, ("ols", "logit", "bayes")),
-    "diagnostics": (residuals.diagnostics, ("ols", "logit", "bayes")),
-    "coefficients": (estimates.coefficients, ("ols", "logit", "bayes")),
-    "effects": (fitted.effects, ("ols", "logit", "bayes")),
-    "adjustment": (estimates.adjustment, ("ols",)),
-    "calibration": (residuals.calibration, ("logit",)),
-    "posterior": (estimates.posterior, ("bayes",)),
-}
+
+def _kinds(subject: Subject) -> dict[str, Callable[[Subject], Picture]]:
+    fit = subject.fit
+    return {
+        "fit": fitted.fit,
+        "diagnostics": residuals.diagnostics,
+        "coefficients": forest.coefficients,
+        "effects": fitted.effects,
+        **({"adjustment": forest.adjustment} if fit.can("sums of squares") else {}),
+        **({"calibration": residuals.calibration} if fit.outcome_kind != "amount" else {}),
+        **fit.own_plots,
+    }
 
 
 def plot(kind: str, subject: Subject) -> Picture:
-    model = subject.fit.model
-    kinds = [name for name, (_, models) in _KINDS.items() if model in models]
-    require_choice(f"For {model}, the kind of plot", kind, kinds)
+    kinds = _kinds(subject)
+    require_choice(f"For {subject.fit.model.name}, the kind of plot", kind, list(kinds))
     with DRAWING:
-        return _KINDS[kind][0](subject).finished()
+        return kinds[kind](subject).finished()

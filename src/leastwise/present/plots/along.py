@@ -1,27 +1,28 @@
 """One panel: the prediction along a variable, perhaps by the levels of a factor, and perhaps among the data."""
 
+from dataclasses import replace
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
+from leastwise.design.masking import Mask
 from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.formula import term_columns
-from leastwise.inference.curves import curve, typical_values
-from leastwise.inference.scales import natural_scale, response
-from leastwise.models.covariance import Columns
+from leastwise.inference.predictions import Predictor
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MARKERS, MOST_POINTS, legend, literal, points
 from leastwise.present.subject import Subject
+from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import provided
 
 _MOST_LEVELS, _GRID_POINTS = 25, 120
 
 
 class _Series(NamedTuple):
-    """One level of the grouping factor, or else all the rows."""
+    """One of several outcomes, one level of the grouping factor, or else all the rows."""
 
     name: str
     colour: str
@@ -29,15 +30,18 @@ class _Series(NamedTuple):
     number: int
     rows: Array  # Whether each row of the sample is in it.
     held: dict[str, int]
+    outcome: str = ""
 
 
 class Along:
     def __init__(self, panel: Any, subject: Subject, name: str | None, with_data: bool) -> None:
         self.panel, self.subject, self.name, self.with_data = panel, subject, name, with_data
-        self.sample, self.binary, design = subject.sample, subject.fit.binary, subject.fit.design
+        self.sample, design, kind = subject.sample, subject.fit.design, subject.fit.outcome_kind
+        self.several = kind == "category"
+        self.binary = kind != "amount" and "trials" not in self.sample.rows.kinds  # Whether each row is a yes or a no.
         self.numeric = name is not None and design.is_numeric(name)
-        self.typical = typical_values(design, self.sample.rows.block)
-        self.group = self._grouping(name) if name else None
+        self.typical = _typical_values(self.sample)
+        self.group = self._grouping(name) if name and not self.several else None
         self.held = [other for other in design.formula.predictors if other not in (name, self.group)]
         self.entries: dict[str, Any] = {}  # Of the legend.
 
@@ -49,7 +53,8 @@ class Along:
         else:
             self._across_levels()
         if len(self.entries) > 1:
-            legend(self.panel, self.entries, self.group and self.subject.naming.label(self.group))
+            title = self.subject.name if self.several else self.group and self.subject.naming.label(self.group)
+            legend(self.panel, self.entries, title)
 
     @property
     def title(self) -> str:
@@ -68,14 +73,21 @@ class Along:
 
     def _levels(self, name: str) -> dict[str, int]:
         """The commonest levels, in order, with their codes in the source."""
-        counts, levels = np.bincount(self.sample.rows.labels(name)), self.sample.frame.source.levels[name].levels
+        counts, levels = np.bincount(self.sample.rows.codes_of(name)), self.sample.frame.source.categorical[name].levels
         shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])
         return {levels[code]: int(code) for code in shown if counts[code]}
 
     def _series(self) -> list[_Series]:
         if not self.group:
-            return [_Series("fit", COLOURS[0], MARKERS[0], 0, np.ones(self.sample.rows.size, bool), {})]
-        codes = self.sample.rows.labels(self.group)
+            every, looks = (
+                np.ones(self.sample.rows.size, bool),
+                zip(self.subject.fit.answers(), cycle(COLOURS), cycle(MARKERS)),
+            )
+            return [
+                _Series(name or "fit", colour, marker, at, every, {}, name)
+                for at, (name, colour, marker) in enumerate(looks)
+            ]
+        codes = self.sample.rows.codes_of(self.group)
         return [
             _Series(level, colour, marker, number, codes == code, {self.group: code})
             for number, ((level, code), colour, marker) in enumerate(
@@ -83,57 +95,76 @@ class Along:
             )
         ]
 
-    def _predicted(self, values: Array, held: dict[str, int], model: Sample | None = None) -> Columns:
+    def _predicted(self, values: Array, series: _Series | None, model: Sample | None = None) -> Columns:
+        """In the outcome's own units."""
         fit, frame = (model.fit, model.frame) if model else (self.subject.fit, self.sample.frame)
-        setting = self.sample.frame.setting(self.typical | held | ({self.name: values} if self.name else {}))
-        return curve(fit, frame, self.sample.rows.block, setting, len(values), self.subject.alpha)
+        varied = (series.held if series else {}) | ({self.name: values} if self.name else {})
+        block = self.sample.rows.block.take(np.zeros(len(values), np.intp))
+        predictor = Predictor(fit, replace(frame, mask=Mask(), outcome=False), fit.natural_scale, self.subject.alpha)
+        setting = self.sample.frame.setting(self.typical | varied)
+        for name in fit.new_row_columns:  # A new row has the median weight.
+            setting.numbers.setdefault(name, np.median(self.sample.rows.block.numbers[name]))
+        found = predictor(block.overridden(setting))[0]
+        wanted = series.outcome if series else ""
+        return {name: column for (name, outcome), column in found.items() if outcome == wanted}
+
+    def _outcomes(self, sample: Sample, outcome: str = "") -> Array:
+        """In their own units, and moved to the offset that the line has."""
+        fit, rows = sample.fit, sample.rows
+        answer = fit.answers(fit.natural_scale)[outcome]
+        if not fit.design.formula.offset or self.binary:
+            return answer.observed(rows)
+        typical = sample.frame.encoder(rows.as_block().overridden(sample.frame.setting(self.typical)))
+        with np.errstate(all="ignore"):
+            return answer.link.respond(answer.link.of(answer.observed(rows)) + typical.offset - rows.offset)[0]
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")
         self.panel.yaxis.set_major_formatter("{x:,.12g}")
-        low, high = np.quantile(_outcomes(self.sample), [0, 1])
+        low, high = np.quantile(self._outcomes(self.sample), [0, 1])
         decades = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
         self.panel.yaxis.set(major_locator=AutoLocator() if high < 10 * low else decades, minor_locator=NullLocator())
 
     def _along_number(self, name: str) -> None:
-        x, y, extremes = self.sample.rows.values(name), _outcomes(self.sample), self.subject.examination.extremes
+        x, extremes = self.sample.rows.values(name), self.subject.examination.extremes
         binned, distinct = len(x) > MOST_POINTS, np.unique(x)
         if self.with_data and binned and not self.binary:
-            points(self.panel, x, y)
-            points(self.panel, extremes.rows.values(name), _outcomes(extremes), GREY, ".")
+            points(self.panel, x, self._outcomes(self.sample))
+            points(self.panel, extremes.rows.values(name), self._outcomes(extremes), GREY, ".")
         for series in self._series():
-            own = x[series.rows]
+            own, y = x[series.rows], self._outcomes(self.sample, series.outcome)
             low, high = (own.min(), own.max()) if self.group else self.subject.fit.ranges[name]
             self._line(distinct if len(distinct) <= 2 else np.linspace(low, high, _GRID_POINTS), series)
             if self.with_data and self.binary:
                 self._events(own, y[series.rows], series)
             elif self.with_data and not binned:
                 points(self.panel, own, y[series.rows], series.colour, series.marker)
-        if self.with_data and len(self.subject.formula.predictors) > 1:
+        if self.with_data and len(self.subject.formula.predictors) > 1 and not self.several:
             self._crude_line(name)
         if self.subject.fit.design.is_date(name):
             self.panel.xaxis_date("UTC")
             self.panel.tick_params(axis="x", labelrotation=30)
 
     def _line(self, grid: Array, series: _Series) -> None:
-        found, shading = self._predicted(grid, series.held), {"color": series.colour, "linewidth": 0}
+        found, shading = self._predicted(grid, series), {"color": series.colour, "linewidth": 0}
         (self.entries[series.name],) = self.panel.plot(grid, found["estimate"], color=series.colour, linewidth=2)
         band = self.panel.fill_between(grid, found["ci_lower"], found["ci_upper"], alpha=0.22, **shading)
-        if self.with_data and not self.group:
+        if self.with_data and not self.group and not self.several:
             self.entries[f"{self.subject.level} interval for the fit"] = band
-            if "pi_lower" in found:
+            if "pi_lower" in found and not self.subject.formula.offset and self.subject.fit.outcome_kind == "amount":
                 band = self.panel.fill_between(grid, found["pi_lower"], found["pi_upper"], alpha=0.08, **shading)
-                weight = provided(self.subject.fit.options.weights, " of median weight")
+                weight = provided(self.subject.fit.model.weights, " of median weight")
                 self.entries[f"{self.subject.level} interval for a new row{weight}"] = band
 
     def _events(self, x: Array, y: Array, series: _Series) -> None:
         """A rug of the outcomes; and their shares in bins, unless the line holds something fixed that those mix."""
         every, offset = self.sample.rows.size // 600 + 1, (2 * y - 1) * (0.02 + 0.015 * series.number)
-        self.panel.scatter(x[::every], (y + offset)[::every], marker="|", color=series.colour, alpha=0.4, s=25)
+        x_shown, y_shown = (x[y > 0], (-offset)[y > 0]) if self.several else (x, y + offset)
+        self.panel.scatter(x_shown[::every], y_shown[::every], marker="|", color=series.colour, alpha=0.4, s=25)
         if len(x) >= 45 and not self.held:
             middles, shares, _ = calibration_bins(x, y, self.sample.rows.row_weights[series.rows])
             dots = self.panel.scatter(middles, shares, color=series.colour, marker=series.marker, s=28)
-            if not self.group:
+            if not self.group and not self.several:
                 self.entries["share observed"] = dots
 
     def _crude_line(self, name: str) -> None:
@@ -142,14 +173,14 @@ class Along:
         if alone and (crude := self.sample.refitted(formula.rewritten(((), *alone)))):
             grid = np.linspace(*self.subject.fit.ranges[name], _GRID_POINTS)
             (line,) = self.panel.plot(
-                grid, self._predicted(grid, {}, crude)["estimate"], "--", color="black", linewidth=1.3
+                grid, self._predicted(grid, None, crude)["estimate"], "--", color="black", linewidth=1.3
             )
             self.entries[f"crude: {self.subject.naming.label(name)} alone"] = line
 
     def _across_levels(self) -> None:
         levels, every = self._levels(self.name) if self.name else {"all rows": 0}, self._series()
         codes, width = np.array(list(levels.values())), 0.66 / len(every)
-        own = self.sample.rows.labels(self.name) if self.name else np.zeros(self.sample.rows.size, int)
+        own = self.sample.rows.codes_of(self.name) if self.name else np.zeros(self.sample.rows.size, int)
         spots = np.where(np.isin(own, codes), codes.searchsorted(own), np.nan)
         spots += np.random.default_rng(0).uniform(-width / 3, width / 3, len(own))
         among_data = self.with_data and not self.binary
@@ -159,11 +190,11 @@ class Along:
                 points(
                     self.panel,
                     spots[series.rows] + shift,
-                    _outcomes(self.sample)[series.rows],
+                    self._outcomes(self.sample)[series.rows],
                     series.colour,
                     series.marker,
                 )
-            found, places = self._predicted(codes, series.held), np.arange(len(levels)) + shift
+            found, places = self._predicted(codes, series), np.arange(len(levels)) + shift
             ink = "black" if among_data else series.colour
             self.panel.vlines(places, found["ci_lower"], found["ci_upper"], color=ink, linewidth=2)
             (self.entries[series.name],) = self.panel.plot(
@@ -182,7 +213,18 @@ class Along:
         self.panel.set_xlim(-0.6, len(levels) - 0.4)
 
 
-def _outcomes(sample: Sample) -> Array:
-    """In their own units."""
-    fit, values = sample.fit, sample.rows.outcome + sample.fit.design.outcome_centre
-    return values if fit.binary else response(fit, natural_scale(fit)).respond(values)[0]
+def _typical_values(sample: Sample) -> dict[str, Any]:
+    """Each column's median, or the code of its commonest level. An exposure is 1, which gives rates."""
+    fit, block = sample.fit, sample.rows.block
+    numbers = {
+        name: float(np.quantile(block.numbers[name], 0.5, method="lower"))
+        for name in fit.design.formula.inputs
+        if fit.design.is_numeric(name)
+    }
+    codes = {
+        name: int(np.bincount(block.codes[name]).argmax())
+        for name in fit.design.formula.predictors
+        if name not in numbers
+    }
+    exposure = fit.design.formula.exposure
+    return numbers | codes | ({exposure: 1.0} if exposure and exposure not in fit.design.formula.predictors else {})

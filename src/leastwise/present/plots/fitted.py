@@ -6,9 +6,8 @@ from itertools import chain
 import numpy as np
 
 from leastwise.errors import LeastwiseError
+from leastwise.inference.anova import unique_shares
 from leastwise.inference.effects import no_variable
-from leastwise.inference.importance import unique_shares
-from leastwise.inference.scales import untransformed
 from leastwise.present.plots.along import Along
 from leastwise.present.plots.canvas import Picture, label
 from leastwise.present.subject import Subject
@@ -70,13 +69,16 @@ def _held_text(subject: Subject, along: Along) -> str:
     def value(name: str) -> str:
         if subject.fit.design.is_numeric(name):
             return subject.value_text(name, along.typical[name], 3)
-        return str(subject.sample.frame.source.levels[name].levels[along.typical[name]])
+        return str(subject.sample.frame.source.categorical[name].levels[along.typical[name]])
 
     return f"the fit is for {listed([f'{subject.naming.label(name)} {value(name)}' for name in along.held])}"
 
 
 def _outcome_label(subject: Subject) -> str:
-    if subject.fit.binary:
-        return f"probability of {subject.outcome}"
-    outcome = untransformed(subject.fit)
-    return str(outcome) if outcome.operands else subject.naming.titled(str(outcome.value))
+    if subject.fit.outcome_kind != "amount":
+        return f"probability of {subject.name}"
+    outcome, formula = subject.fit.untransformed, subject.formula
+    text = str(outcome) if outcome.operands else subject.naming.titled(str(outcome.value))
+    if formula.exposure and formula.exposure not in formula.predictors:
+        return f"{text} per unit of {subject.naming.label(formula.exposure)}"
+    return text + provided(formula.offset, ", at the median offset")

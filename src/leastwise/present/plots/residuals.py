@@ -9,7 +9,7 @@ from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
 from leastwise.numerics.doubledouble import Array
-from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, label, literal, points
+from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, label, legend, literal, points
 from leastwise.present.subject import Subject
 
 Panel = Callable[[Any, Subject], None]
@@ -21,12 +21,12 @@ def _fitted(sample: Sample) -> Array:
 
 
 def _fitted_label(subject: Subject) -> str:
-    return "predicted probability" if subject.fit.binary else f"fitted {subject.outcome_title}"
+    return "predicted probability" if subject.fit.outcome_kind == "event" else f"fitted {subject.outcome_title}"
 
 
 def _standardised(sample: Sample) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(sample.seen.pearson / np.sqrt(sample.fit.dispersion * sample.seen.room))
+        return np.asarray(sample.rows.unsampled(sample.seen.pearson) / np.sqrt(sample.fit.scatter * sample.seen.room))
 
 
 def _notable(extremes: Sample) -> Array:
@@ -68,10 +68,12 @@ def _name_rows(panel: Any, subject: Subject, x: Array, y: Array) -> None:
 
 
 def against_fitted(panel: Any, subject: Subject) -> None:
-    _scatter(panel, subject, lambda sample: (_fitted(sample), sample.seen.residual), trend=True)
+    """Where the spread grows with the mean, raw residuals would show only that."""
+    raw, unit = subject.fit.outcome_kind == "event" or subject.fit.data_alone.can("sums of squares"), subject.unit
+    _scatter(panel, subject, lambda rows: (_fitted(rows), rows.seen.residual if raw else _standardised(rows)), True)
     panel.axhline(0, color=GREY, linewidth=0.8)
-    unit = subject.unit
-    label(panel, "Linearity: look for a curve", _fitted_label(subject), f"residual ({unit})" if unit else "residual")
+    name = "standardised residual" if not raw else f"residual ({unit})" if unit else "residual"
+    label(panel, "Linearity: look for a curve", _fitted_label(subject), name)
 
 
 def quantiles(panel: Any, subject: Subject) -> None:
@@ -104,24 +106,35 @@ def leverage(panel: Any, subject: Subject) -> None:
 
 
 def reliability(panel: Any, subject: Subject) -> None:
-    sample = subject.sample
-    weights = sample.rows.row_weights
-    predicted, observed, counts = calibration_bins(sample.seen.mean, sample.rows.outcome, weights)
-    z = 1.96  # Wilson's interval.
-    middle = (observed * counts + z * z / 2) / (counts + z * z)
-    reach = z * np.sqrt(counts * observed * (1 - observed) + z * z / 4) / (counts + z * z)
+    sample, rows, entries = subject.sample, subject.sample.rows, {}
     panel.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-    panel.vlines(predicted, middle - reach, middle + reach, color=COLOURS[0])
-    panel.plot(predicted, observed, "o", color=COLOURS[0])
+    for (outcome, answer), colour in zip(sample.fit.answers().items(), COLOURS):
+        chance = answer(rows)
+        predicted, observed, counts = calibration_bins(chance, answer.observed(rows), rows.row_weights)
+        if "trials" in rows.kinds:
+            counts = counts * calibration_bins(chance, rows.kinds["trials"], rows.ones)[1] / max(sample.fit.scatter, 1)
+        z = 1.96  # Wilson's interval.
+        middle = (observed * counts + z * z / 2) / (counts + z * z)
+        reach = z * np.sqrt(counts * observed * (1 - observed) + z * z / 4) / (counts + z * z)
+        panel.vlines(predicted, middle - reach, middle + reach, color=colour)
+        (entries[outcome],) = panel.plot(predicted, observed, "o", color=colour)
+    if len(entries) > 1:
+        legend(panel, entries, subject.name)
     label(
         panel, "Calibration: groups should lie on the line", "predicted probability", "share of events (95% interval)"
     )
 
 
 def panels_for(subject: Subject) -> list[Panel]:
-    if subject.fit.binary:
-        return [against_fitted, reliability, leverage]
-    return [against_fitted, quantiles, scale, leverage]
+    fit = subject.fit
+    wanted: dict[Panel, bool] = {
+        against_fitted: fit.outcome_kind != "category",
+        quantiles: "normality" in fit.checks,
+        scale: fit.outcome_kind == "amount",
+        reliability: fit.outcome_kind != "amount",
+        leverage: "influence" in fit.checks,
+    }
+    return [panel for panel, suits in wanted.items() if suits]
 
 
 def drawn(subject: Subject, drawings: list[Panel], size: tuple[float, float] = SIZE) -> Picture:

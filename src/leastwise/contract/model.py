@@ -1,0 +1,154 @@
+"""A model as it was asked for: its options, the columns that it needs, and how it is fitted."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args
+
+import numpy as np
+
+from leastwise.design.frame import ModelFrame
+from leastwise.design.masking import Mask
+from leastwise.errors import LeastwiseError, require_choice
+from leastwise.formula import Formula
+from leastwise.sources import Need, Source
+from leastwise.uncertainty.sandwich import CovName, Sandwich
+from leastwise.wording import listed, suggestion
+
+if TYPE_CHECKING:
+    from leastwise.contract.fit import Fit
+
+Fitted: TypeAlias = tuple["Fit", ModelFrame]
+
+# By the call's name: which class its options mean. Those that served only to choose it are taken out.
+MODELS: dict[str, Callable[[dict[str, Any]], type[Model]]] = {}
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    """A subclass adds its options as fields. With `name=`, it is registered for loading and for the command."""
+
+    call: ClassVar[str]
+    fit_type: ClassVar[type[Fit]]
+    refuses: ClassVar[Mapping[str, str]] = {}  # Options that have no meaning for it, and what to do instead.
+    advice: ClassVar[Mapping[str, str]] = {}  # By check: what to say in place of a fix that it cannot take.
+
+    weights: str | None = None
+    freq_weights: str | None = None
+    survey_weights: str | None = None
+    cov: CovName | None = None
+    lags: int | None = None
+    cluster: str | None = None
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        if name:
+            cls.call, MODELS[name] = name, lambda _: cls
+
+    @property
+    def name(self) -> str:
+        return self.call
+
+    @abstractmethod
+    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
+        """The rows' weights are those of `mask`, which a sample may have changed."""
+
+    def validate(self) -> None:
+        """Refuse options that cannot go together."""
+        for option, name in self.named_columns.items():
+            if not (isinstance(name, str) and name):
+                raise LeastwiseError(
+                    f"{option} takes the name of one column, not a {type(name).__name__}. Add it to the data."
+                )
+        require_choice("cov", self.cov or "classical", get_args(CovName))
+        if self.cluster and self.cov not in (None, "classical"):
+            raise LeastwiseError(f"cluster and cov={self.cov!r} each choose the standard errors. Give one of them.")
+        if self.survey_weights and (
+            others := [name for name in ("weights", "freq_weights", "cov") if vars(self)[name]]
+        ):
+            raise LeastwiseError(
+                f"survey_weights set both the weights and the standard errors, so {others[0]} cannot go with them. "
+                "Drop it; for sampling units, give cluster."
+            )
+        if self.freq_weights and self.cov == "HAC":
+            raise LeastwiseError('Rows that freq_weights count have no order for cov="HAC" to use. Try cov="HC3".')
+        if self.lags is not None:
+            if self.cov != "HAC":
+                raise LeastwiseError('lags belongs to Newey-West standard errors. Add cov="HAC", or drop lags.')
+            if isinstance(self.lags, bool) or not isinstance(self.lags, int | np.integer) or self.lags < 0:
+                raise LeastwiseError(f"lags must be a whole number, 0 or more, not {self.lags!r}.")
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The options that name a column."""
+        names = ("weights", "freq_weights", "survey_weights", "cluster")
+        return {option: vars(self)[option] for option in names if vars(self)[option] is not None}
+
+    def prepared(self, formula: Formula) -> Formula:
+        """The formula with anything that an option adds to it. Refuses one that the model cannot take."""
+        if formula.outcome.trials:
+            raise LeastwiseError(f"{formula.outcome.label} counts successes and failures. Fit it with logit.")
+        return formula
+
+    def mask(self, formula: Formula) -> Mask:
+        weights, required = self.weights or self.survey_weights, (self.cluster,) if self.cluster else ()
+        return Mask(weights, float(bool(self.survey_weights)), self.freq_weights, formula.outcome.trials, required)
+
+    @property
+    def counting(self) -> str:
+        """What the weights are, for a reader. Blank if there are none."""
+        kinds = {"weighted by": self.weights, "counted by": self.freq_weights, "survey weights": self.survey_weights}
+        return ", ".join(f"{kind} {column}" for kind, column in kinds.items() if column)
+
+    def outcome_needs(self, formula: Formula) -> Iterable[Need]:
+        return (Need(name, "number") for name in formula.outcome.columns)
+
+    def sandwich(self, default: CovName = "classical") -> Sandwich:
+        survey = bool(self.survey_weights) and self.cov is None
+        return Sandwich(self.cov or default, self.lags, self.cluster, survey)
+
+    def plain(self) -> Self:
+        """With classical errors, for a trial fit that needs no others."""
+        return replace(self, cov="classical", lags=None, cluster=None)
+
+    def unpenalised(self) -> Self | None:
+        """The same model without its penalty, if it has one."""
+        return None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the call of `name` must be given to make this model again."""
+        default = type(self)()
+        return {name: value for name, value in vars(self).items() if value != vars(default)[name]}
+
+    def stated(self, formula: Formula) -> dict[str, Any]:
+        """`options` as a user would give them."""
+        return self.options
+
+
+def create(name: str, options: Mapping[str, Any]) -> Model:
+    """The model that a call names. An option of None counts as not given."""
+    require_choice("model", name, list(MODELS))
+    given = {option: value for option, value in options.items() if value is not None}
+    kind = MODELS[name](given)
+    if given.get("cov") == "classical" and "cov" in kind.refuses:
+        del given["cov"]
+    for option in given:
+        if option in kind.refuses:
+            raise LeastwiseError(f"{name} takes no {option}. {kind.refuses[option]}")
+        if option not in _options_of(kind):
+            raise _stray(name, option, kind)
+    model = kind(**given)
+    model.validate()
+    return model
+
+
+def _options_of(kind: type[Model]) -> list[str]:
+    return [field.name for field in fields(kind) if field.name not in kind.refuses]
+
+
+def _stray(name: str, option: str, kind: type[Model]) -> LeastwiseError:
+    if not (others := [other for other, choose in MODELS.items() if option in _options_of(choose({}))]):
+        return LeastwiseError(f"{name} has no option {option}. {suggestion(option, _options_of(kind), 'options')}")
+    return LeastwiseError(f"{option} goes with {listed(others, 6, 'or')} (--model {others[0]}), not with this {name}.")

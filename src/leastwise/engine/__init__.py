@@ -1,0 +1,1 @@
+"""Solvers: least squares from cross-products, and Newton's method on top of it. Knows no model."""

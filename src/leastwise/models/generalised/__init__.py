@@ -1,0 +1,1 @@
+"""Generalised linear models: what they share, and a file for each family."""

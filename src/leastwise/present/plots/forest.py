@@ -1,0 +1,75 @@
+"""Estimates with their intervals: the coefficients, and what adjustment does to one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from leastwise.engine.estimates import Estimates
+from leastwise.errors import LeastwiseError
+from leastwise.inference.adjustment import Split, leading_split, split_change
+from leastwise.present.plots.canvas import COLOURS, GREY, Picture, label, literal
+from leastwise.present.subject import Subject
+from leastwise.present.text import figure
+from leastwise.uncertainty.covariance import Columns
+
+_MOST_ROWS = 40
+
+
+def _forest(panel: Any, names: Sequence[str], found: Columns, colours: Any = COLOURS[0], null: float = 0) -> None:
+    places = np.arange(len(names))
+    panel.hlines(places, found["ci_lower"], found["ci_upper"], color=colours, linewidth=2)
+    panel.scatter(found["estimate"], places, color=colours, zorder=3, s=30)
+    panel.axvline(null, color=GREY, linewidth=0.8)
+    texts = [
+        f"{name} = {figure(value)}" if not np.isnan(value) else f"{name} (aliased)"
+        for name, value in zip(names, found["estimate"])
+    ]
+    panel.set_yticks(places, [literal(text, 44) for text in texts], fontsize=9)
+    panel.set_ylim(len(names) - 0.4, -0.6)
+
+
+def coefficients(subject: Subject) -> Picture:
+    fit, ratio = subject.fit, subject.scale.ratio
+    names, spans = [name for own in fit.slopes for name in own.full_names], fit.slopes[0].terms
+    slopes = [at for term, span in spans.items() if term and len(span) <= _MOST_ROWS for at in span]
+    each = len(fit.slopes[0].names)
+    shown = [part * each + at for part in range(len(fit.slopes)) for at in slopes or range(each)][:_MOST_ROWS]
+    if not shown:
+        raise LeastwiseError("The model has no coefficient to draw. Draw the fit instead.")
+    found = fit.covariance.table(Estimates.stacked([own.estimates for own in fit.slopes])[shown], subject.alpha)
+    picture, (panel,) = Picture.grid(size=(7, 1.5 + 0.36 * len(shown)))
+    if ratio:
+        found = {key: np.exp(found[key].clip(-200, 200)) for key in ("estimate", "ci_lower", "ci_upper")}
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+        narrow = np.nanmax([1, *found["ci_upper"]]) < 300 * np.nanmin([1, *found["ci_lower"]])
+        panel.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" if narrow and f"{value:e}"[0] in "25" else "")
+    _forest(panel, [names[at] for at in shown], found, null=float(bool(ratio)))
+    some = f" ({len(shown)} of {len(names):,})" if len(shown) < len(names) - len(fit.slopes) else ""
+    what = ratio or f"change in {subject.predictor or subject.outcome_title}"
+    label(panel, f"Coefficients{some}, with {subject.level} intervals", f"{what} for one unit or level")
+    return picture
+
+
+def adjustment(subject: Subject) -> Picture:
+    fit, frame, alpha = subject.fit, subject.frame(), subject.alpha
+    split = split_change(fit, frame, subject.variable, alpha) if subject.variable else leading_split(fit, frame, alpha)
+    if not split:
+        raise LeastwiseError("No plain coefficient has other terms to be adjusted for. Name one with variable=.")
+    return split_picture(subject, split)
+
+
+def split_picture(subject: Subject, split: Split) -> Picture:
+    largest = np.argsort(-np.abs(split.shares["estimate"]))[:12]
+    names = ["crude", "adjusted", *(f"due to {split.terms[at]}" for at in largest)]
+    found = {key: np.append(split.ends[key], split.shares[key][largest]) for key in split.ends}
+    picture, (panel,) = Picture.grid(size=(7, 1.7 + 0.36 * len(names)))
+    _forest(panel, names, found, [COLOURS[0]] * 2 + [COLOURS[1]] * len(largest))
+    panel.axhline(1.5, color=GREY, linewidth=0.6, linestyle=":")
+    label(
+        panel,
+        f"Crude less adjusted, by term ({subject.level} intervals)",
+        f"change in {subject.outcome_title} for one unit of {split.name}",
+    )
+    return picture

@@ -1,0 +1,1 @@
+"""A reader for each kind of file, frame and stream. Each is a `Table`."""

@@ -1,0 +1,1 @@
+"""Where the table lies in a sheet or a text file that was laid out by hand."""

@@ -1,0 +1,1 @@
+"""The errors of estimates: classical, sandwich and posterior."""
