@@ -222,6 +222,68 @@ def logit(rows, folder):
     } | fixed_cost(lambda few: first(lw.logit(formula(10, "event"), few)), frame)
 
 
+def with_outcome(rows, draw):
+    """`draw` makes the outcome from a generator and a linear signal."""
+    frame = numbers(rows, 10)
+    x = np.ascontiguousarray(frame[names(10)])
+    random = np.random.default_rng(2)
+    y = draw(random, (x - x.mean(axis=0)) @ random.normal(0, 0.15, (10, 4)))
+    return frame.assign(y=y), x, y
+
+
+@at_each_size("poisson, 10 predictors", "2M", 2_000_000)
+def poisson(rows, folder):
+    frame, x, y = with_outcome(rows, lambda random, signal: random.poisson(np.exp(0.5 + signal[:, 0])))
+    return {
+        "ours": lambda: first(lw.poisson(formula(10), frame))[0],
+        "scikit-learn (no errors)": lambda: (
+            linear_model.PoissonRegressor(alpha=0, solver="newton-cholesky").fit(x, y).coef_[0]
+        ),
+        "Part: with classical errors": lambda: first(lw.poisson(formula(10), frame, cov="classical"))[0],
+    }
+
+
+@at_each_size("negbin, 10 predictors", "500,000", 500_000)
+def negbin(rows, folder):
+    frame, x, y = with_outcome(
+        rows, lambda random, signal: random.negative_binomial(2, 2 / (2 + np.exp(1 + signal[:, 0])))
+    )
+    columns = sm.add_constant(x)
+    return {
+        "ours": lambda: first(lw.negbin(formula(10), frame))[0],
+        "statsmodels": lambda: sm.NegativeBinomial(y, columns).fit(disp=0).params[1],
+    }
+
+
+@at_each_size("ordinal, 5 levels", "500,000", 500_000)
+def ordinal(rows, folder):
+    cuts = [-1.5, -0.5, 0.5, 1.5]
+    frame = with_outcome(rows, lambda random, signal: np.digitize(2 * signal[:, 0] + random.logistic(size=rows), cuts))[
+        0
+    ]
+    call = f"coef(summary(clm({formula(10, 'factor(y)')}, data = d)))[5, 1:2]"
+    peer = (
+        {"R clm": in_r(frame, folder, "library(ordinal)", call, 20 if rows < 1000 else 1)} if has_r("ordinal") else {}
+    )
+    return {"ours": lambda: first(lw.ordinal(formula(10), frame))} | peer
+
+
+@at_each_size("multinomial, 4 outcomes", "500,000", 500_000)
+def multinomial(rows, folder):
+    frame, x, y = with_outcome(
+        rows, lambda random, signal: (2 * signal + random.gumbel(size=signal.shape)).argmax(axis=1)
+    )
+
+    def theirs(solver):
+        slopes = unpenalised_logistic().set_params(solver=solver).fit(x, y).coef_[:, 0]
+        return slopes[1] - slopes[0]
+
+    return {
+        "ours": lambda: lw.multinomial(formula(10), frame).coefficients().estimate["1", "x0"],
+        **{f"scikit-learn's {solver} (no errors)": partial(theirs, solver) for solver in ("newton-cholesky", "lbfgs")},
+    }
+
+
 @at_each_size("logit, odds ratios and effects", "1M", 1_000_000)
 def logistic_effects(rows, folder):
     frame, text = numbers(rows, 5), formula(5, "event")

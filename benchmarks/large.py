@@ -11,6 +11,7 @@ from tables import formula, numbers, with_factors
 from timing import process
 
 PART = with_factors(with_factors(numbers(1_000_000, 5), g=5), text=False, id=10_000)
+PART = PART.assign(count=(2 ** (PART.y - 3)).astype(int), grade=PART.y.clip(1, 4).astype(int))
 LINEAR, LOGISTIC = formula(5, extra=" + g"), formula(5, "event", " + g")
 WORK = {
     "ols": [LINEAR, "--no-checks"],
@@ -18,6 +19,10 @@ WORK = {
     "Newey-West": [LINEAR, "--no-checks", "--cov", "HAC", "--lags", "10"],
     "10,000 clusters": [LINEAR, "--no-checks", "--cluster", "id"],
     "logit": [LOGISTIC, "--no-checks", "--model", "logit"],
+    "poisson": [formula(5, "count", " + g"), "--no-checks", "--model", "poisson"],
+    "negbin": [formula(5, "count", " + g"), "--no-checks", "--model", "negbin"],
+    "ordinal": [formula(5, "grade", " + g"), "--no-checks", "--model", "ordinal"],
+    "multinomial": [formula(5, "grade", " + g"), "--no-checks", "--model", "multinomial"],
     "bayes, with checks": [LINEAR, "--model", "bayes"],
     "ols, with checks and report": [LINEAR, "--report", "{folder}/r.html"],
 }

@@ -120,7 +120,9 @@ def test_a_formula_with_no_stored_value_is_named(tmp_path):
     for empty in (b"<v />", b"<v></v>"):  # As XlsxWriter leaves them.
         rewritten(path, empty, b"<v>0</v>")
     refused(lambda: lw.ols("y ~ z", path), "formula with no stored value")
-    rewritten(path, b"A2*2</f><v>0<", b"A2*2</f><v>5<")  # Then they were computed, and the zeros are real.
+    rewritten(path, b"A2*2</f><v>0<", b"A2*2</f><v>5<")  # Its writer can be given a value for some.
+    refused(lambda: lw.ols("y ~ z", path), "formula with no stored value")
+    rewritten(path, b'fullCalcOnLoad="1"', b"")  # Then they were computed, and the zeros are real.
     assert lw.ols("y ~ z", lw.read(path, totals=True)).nobs == 30
 
 

@@ -533,8 +533,9 @@ def test_the_data_can_be_said_to_start_further_down(saved):
 def test_rows_that_start_with_a_comments_mark_can_be_data(saved):
     rows = [f"{at},{at * at % 7},{at % 5}" for at in range(1, 30)]
     want = lw.ols("y ~ x", saved(text("#,y,x", *rows)))
-    for lines in (["id,y,x", *(f"#{row}" for row in rows)], ["id,y,x", *rows[:9], f"#{rows[9]}", *rows[10:]]):
-        close(lw.ols("y ~ x", saved(text(*lines))).params, want.params, 12)
+    close(lw.ols("y ~ x", saved(text("id,y,x", *(f"#{row}" for row in rows)))).params, want.params, 12)
+    for lines in ([*rows[:9], f"#{rows[9]}", *rows[10:]], [*(f"a{row}" for row in rows), "#,3,4", "b,1,2"]):
+        refused(lambda lines=lines: lw.ols("y ~ x", saved(text("id,y,x", *lines))), "comment")
     close(lw.ols("y ~ x", saved(text("#,y,x", *rows).replace(",", " "))).params, want.params, 12)
     assert lw.ols("y ~ x", saved(text("id,y,x", *rows[:9], f"# {rows[9]}", *rows[10:]))).nobs == 28
     assert lw.ols("`# of visits` ~ x", saved(text("# of visits,y,x", *rows))).nobs == 29

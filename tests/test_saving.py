@@ -20,6 +20,11 @@ MODELS = {
     ),
     "logit": lambda data: lw.logit("low ~ lwt + lower(race) + I(age > 30)", data, firth=True, units={"lwt": "lb"}),
     "bayes": lambda data: lw.bayes("bwt ~ lwt + race", data, priors={"lwt": lw.Normal(4, 2)}),
+    "negbin": lambda data: lw.negbin("ftv ~ lwt + race", data, exposure="age"),
+    "trials": lambda data: lw.glm("ftv ~ lwt", data, "binomial", link="cloglog", trials="age"),
+    "gamma": lambda data: lw.glm("bwt ~ lwt + race", data, "gamma", survey_weights="age"),
+    "ordinal": lambda data: lw.ordinal("ftv ~ lwt + race", data, cluster="age"),
+    "multinomial": lambda data: lw.multinomial("race ~ lwt + smoke", data, reference="white", freq_weights="age"),
 }
 
 
@@ -54,6 +59,16 @@ def test_the_file_does_not_grow_with_the_rows(birthwt, tmp_path):
     for name, data in (("few", birthwt), ("many", pd.concat([birthwt] * 50))):
         MODELS["logit"](data).save(tmp_path / name)
     assert (tmp_path / "many").stat().st_size < 1.1 * (tmp_path / "few").stat().st_size
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_the_file_does_not_grow_with_the_product_of_two_factors(cov, random, tmp_path):
+    data = pd.DataFrame({"a": random.integers(0, 8000, 30_000), "b": random.integers(0, 150, 30_000)})
+    data["y"] = random.normal(size=30_000)
+    fit = lw.ols("y ~ C(a) + C(b)", data.groupby("a").filter(lambda rows: len(rows) > 1), cov=cov)
+    fit.save(tmp_path / "m.json")
+    assert (tmp_path / "m.json").stat().st_size < 8 * 8000 * 150 / 2
+    close(lw.load(tmp_path / "m.json").coefficients(), fit.coefficients(), 12)
 
 
 def test_damaged_and_newer_files_are_refused(tmp_path):

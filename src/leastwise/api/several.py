@@ -17,7 +17,7 @@ from leastwise.results import frames, saving
 from leastwise.results.result import Result, loaded
 from leastwise.sources import open_table
 from leastwise.sources.files import local_path
-from leastwise.wording import quoted
+from leastwise.wording import provided, quoted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -41,7 +41,8 @@ def compare(*fits: Result) -> DataFrame:
     """A row for each model, on the rows that all use. One nested with the model above is tested against it."""
     columns, notes = comparison.compare([(fit._fit, fit._frame) for fit in _results(fits)])
     announce(notes)
-    found = frames.table(columns, [fit.formula for fit in fits])
+    several = len({fit._fit.title for fit in fits}) > 1
+    found = frames.table(columns, [fit.formula + provided(several, f" [{fit._fit.title}]") for fit in fits])
     found.attrs["notes"] = [note.text for note in notes]
     return found
 

@@ -16,6 +16,7 @@ from leastwise.design.masking import Census, Fault, Mask, tally_faults
 from leastwise.design.rows import Kind, Rows
 from leastwise.design.structure import Monomial
 from leastwise.errors import RowError
+from leastwise.formula import Expression
 from leastwise.numerics.doubledouble import DD, Array, Real, power
 from leastwise.sources import Block, Column
 from leastwise.wording import quoted
@@ -155,7 +156,8 @@ class Encoder:
         for at in map(self.names.index, self.mask.weight_columns):
             if not low[at] > 0:
                 yield "weightless", (), buffer[at, None] == 0
-        if trials := self.mask.trials:
+        exposure = self.design.formula.exposure if self.outcome is not False else None
+        if trials := self.mask.trials or (exposure and Expression("column", value=exposure)):
             columns = dict(zip(self.names, buffer))
             with suppress(UndefinedError):  # It is explained once the rows are known.
                 sizes = evaluate(trials, {name: np.nan_to_num(columns[name], nan=1) for name in trials.columns}, {})
@@ -212,6 +214,13 @@ class Encoder:
         except UndefinedError as error:
             row, expression = error.row, error.expression
             values = _described(rows, expression.columns, row)
+            if (
+                expression.kind == "log"
+                and (exposure := self.design.formula.exposure)
+                and expression.columns == (exposure,)
+            ):
+                cause = f"An exposure must be above 0, and it is not at @row{values}."
+                raise RowError(int(rows.positions[row]), f"{cause} Correct {exposure}, or leave the row out.") from None
             advice = " (log1p takes zeros)" if expression.kind in ("log", "log2", "log10") else ""
             raise RowError(
                 int(rows.positions[row]),

@@ -65,7 +65,7 @@ class Census:
         if self["weightless"]:
             yield Note(f"Left out {counted(self['weightless'], 'row')} of weight 0.")
         if self["untried"]:
-            yield Note(f"Left out {counted(self['untried'], 'row')} with no trials.")
+            yield Note(f"Left out {counted(self['untried'], 'row')} with no trials or no exposure.")
         if self["excluded"]:
             yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
 

@@ -1,7 +1,10 @@
 """Whether events happen as often as the model predicts, at each level of risk."""
 
+import math
+
 import numpy as np
 
+from leastwise.design.rows import Rows
 from leastwise.diagnostics.findings import SOME, Finding, Verdict, nothing_seen
 from leastwise.diagnostics.patterns import Residuals, curves, standardised
 from leastwise.diagnostics.suspects import VISIBLE
@@ -11,12 +14,16 @@ from leastwise.wording import p_text
 _WIDE_GAP = 0.15  # As the size of a pattern.
 
 
-def calibration_bins(predicted: Array, outcome: Array, weights: Array) -> tuple[Array, Array, Array]:
+def calibration_bins(predicted: Array, outcome: Array, weights: Array, fewest: int = 15) -> tuple[Array, Array, Array]:
     """The mean prediction, share of events and number of rows, in up to ten groups by prediction."""
-    edges = np.unique(np.quantile(predicted, np.linspace(0, 1, min(max(len(predicted) // 15, 2), 10) + 1)[1:-1]))
+    edges = np.unique(np.quantile(predicted, np.linspace(0, 1, min(max(len(predicted) // fewest, 2), 10) + 1)[1:-1]))
     bins = np.unique(edges.searchsorted(predicted), return_inverse=True)[1]
     total, means, shares = (np.bincount(bins, weights * values) for values in (1, predicted, outcome))
     return means / total, shares / total, np.bincount(bins)
+
+
+def fewest_in_a_bin(rows: Rows) -> int:
+    return math.ceil(15 / max(rows.kinds.get("trials", rows.ones).mean(), 1))
 
 
 def calibration(residuals: Residuals, shape: Finding) -> Finding:
@@ -32,7 +39,7 @@ def calibration(residuals: Residuals, shape: Finding) -> Finding:
         trials = rows.kinds.get("trials", rows.ones)
         rarer = int(min(rows.outcome @ trials, (1 - rows.outcome) @ trials))
         return nothing_seen("calibration", rarer, "Events happen about as often as predicted, from low risks to high.")
-    predicted, observed, _ = calibration_bins(seen.mean, rows.outcome, rows.row_weights)
+    predicted, observed, _ = calibration_bins(seen.mean, rows.outcome, rows.row_weights, fewest_in_a_bin(rows))
     worst = int(np.abs(observed - predicted).argmax())
     verdict: Verdict = "minor"
     result = "The gap is small." if found.size < _WIDE_GAP else "The evidence for that is not strong."

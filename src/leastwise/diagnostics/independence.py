@@ -21,8 +21,9 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     if _sorted_by_outcome(sums, residuals, fit.nobs):
         message = "The rows are sorted by the outcome, so their order says nothing about independence."
         return Finding("independence", "unknown", message)
-    correlation = _correlation(sums, missed, fit.df_resid)
-    se = max(math.sqrt(sums.squared_products) / sums.squares, fit.df_resid**-0.5)
+    df = fit.nobs - fit.solution.column_rank
+    correlation = _correlation(sums if fit.data_alone.can("leverage") else sums._replace(hat=0.0), missed, df)
+    se = max(math.sqrt(sums.squared_products) / sums.squares, df**-0.5)
     p = float(2 * special.ndtr(-abs(correlation) / se))
     if p >= SOME or abs(correlation) < 0.03:
         message = (
@@ -30,7 +31,7 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
             f"unrelated{provided(missed and missed.streak > 0.5, ', apart from the missed pattern')}. "
             "Dependence that the order does not show is not checked."
         )
-        return nothing_seen("independence", fit.df_resid, message)
+        return nothing_seen("independence", df, message)
     seen = f"In row order, neighbouring residuals are correlated (r = {correlation:.2f}, {p_text(p)})."
     # Andrews' rule for how many lags such a correlation needs.
     lags = min(math.ceil(1.15 * (fit.nobs * (2 * correlation / (1 - correlation**2)) ** 2) ** (1 / 3)), fit.nobs // 4)
@@ -41,7 +42,7 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     result = (
         "If the order means something, such as time, "
         f"standard errors may be too {'small' if correlation > 0 else 'large'}, "
-        f"by a factor of roughly {significant(factor)}."
+        f"by a factor of roughly {significant(factor, 2 + (factor < 1.05))}."
     )
     fix, flags = f'cov="HAC", lags={lags}', f"--cov HAC --lags {lags}"
     if advice := fit.model.advice.get("independence"):

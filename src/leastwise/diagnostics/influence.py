@@ -18,7 +18,11 @@ def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
         if fit.estimates_dispersion:  # Then it is estimated without the row.
             external *= (fit.df_resid - 1 or np.nan) / np.maximum(fit.deviance - deviance / seen.room, 0)
         cooks = squares * leverage / ((1 - leverage) * (fit.solution.total_rank * fit.dispersion or np.nan))
-    return {"leverage": leverage, "studentized": np.copysign(np.sqrt(external), seen.residual), "cooks": cooks}
+    return {
+        "leverage": leverage,
+        "studentized": np.copysign(np.sqrt(np.maximum(external, 0)), seen.residual),
+        "cooks": cooks,
+    }
 
 
 def influence(fit: Fit, rows: Rows) -> Columns:

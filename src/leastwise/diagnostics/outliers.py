@@ -135,6 +135,8 @@ def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     unit = np.linalg.norm(before.gradient, axis=1) * math.sqrt(
         max(other.dispersion, other.scatter, 1e-20 * fit.dispersion)
     )
+    if fit.covariance.robust and not fit.can("sums of squares"):  # Skewed outcomes have far rows as a matter of course.
+        unit = np.fmax(unit, fit.covariance.se(before))
     moves = np.nan_to_num(np.abs(before.known - after.known) / np.where(unit > 0, unit, np.nan))
     far, worst = np.array(shared)[moves >= _SHIFT].tolist(), int(moves.argmax())
     moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))

@@ -79,7 +79,9 @@ def climb(
         progress = trial.progress
         if step is not None and not penalised:
             _require_bounded(progress, point, step)
-        if not trial.objective <= ceiling + 1e-11 * abs(ceiling) + 1e-9:
+        # A move this small changes the objective by less than its rounding.
+        allowance = math.inf if progress.relative_move < 1e-7 and length >= 1 else 1e-11 * abs(ceiling) + 1e-9
+        if not trial.objective <= ceiling + allowance:
             if step is None:
                 break
             length *= min(0.5, 4 / progress.reach) if 0 < progress.reach < math.inf else 0.5

@@ -150,5 +150,9 @@ LINEAR = Family(Gaussian(), IDENTITY)
 
 
 def x_log_ratio(x: Array, to: Array) -> Array:
-    """x log(x / to), which is 0 where x is."""
-    return np.asarray(x * np.log(np.maximum(x / to, 1e-300)))
+    """x log(x / to), which is 0 where x is, and keeps its digits where the two are large and close."""
+    return x_log1p(x, (x - to) / to)
+
+
+def x_log1p(x: Array, excess: Array) -> Array:
+    return np.asarray(x * np.log1p(np.maximum(excess, 1e-16 - 1)))

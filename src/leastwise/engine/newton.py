@@ -164,6 +164,7 @@ class Newton:
                     margin = family.least_margin(y, eta - rows.offset)
                 if family.link.has_unit:
                     relative, size = reach / np.abs(eta).max(), float(weights @ np.square(eta))
+                    least, most = -relative, 0.0  # No outcome lies at an infinite predictor.
                 else:
                     far = max(-eta.min(), eta.max()) >= 30
                     relative, size = (np.abs(change) / (1 + np.abs(eta))).max() if far else reach, 0.0

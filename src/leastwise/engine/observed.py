@@ -32,6 +32,8 @@ class Observed(NamedTuple):
         leverage = solution.spread(rows, table[1:]) if len(table) > 1 else np.zeros(0)
         if len(table) > 1 and weight is not None:
             leverage *= weight
+            if slope is not None:  # The directions are those of the last step but one, and as far from exact.
+                leverage[leverage > 1 - 1e-6] = 1
         return Observed(table[0], mean, residual, rows.each_weighted(score), weight, table[1:], leverage)
 
     def weighted(self, values: Array) -> Array:

@@ -53,6 +53,11 @@ class VectorLikelihood(ABC):
         """A start for all the rows, from the fit to a sample that has 1 / `weight` of their weight."""
         return near.table[:, 0]
 
+    def set_apart(self, direction: Array) -> int | None:
+        """The outcome whose predictor moves most unlike the others', where each has its own."""
+        moves = np.vstack([np.zeros(self.basis.rank), self.coordinates(direction)])
+        return int(np.linalg.norm(moves - moves.mean(axis=0), axis=1).argmax()) if self.predictors > 1 else None
+
     def raw_weights(self, *parameters: Array) -> Array:
         """Of each predictor, at each of these in turn."""
         design = self.basis.design

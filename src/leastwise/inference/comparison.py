@@ -62,7 +62,10 @@ def _common_scale(fits: Sequence[Fit]) -> Scale:
     if len(kinds := {str(fit.likelihood[0]) for fit in fits}) > 1:
         raise LeastwiseError(f"compare takes models that are all of one kind, not {listed(sorted(kinds))}.")
     if len({fit.likelihood for fit in fits}) > 1:
-        raise LeastwiseError("The models differ in their event or their penalty. Fit them with the same options.")
+        raise LeastwiseError(
+            "The models differ in their event or their penalty, or in the order of their outcomes. "
+            "Fit them with the same options."
+        )
     if len({fit.design.formula.outcome.expression for fit in fits}) == 1:
         return "formula"
     if len({fit.untransformed for fit in fits}) > 1:

@@ -55,6 +55,9 @@ class Trouble:
         if count := self.counts["inestimable"]:
             cause = "an empty cell, or values that break the relation among the aliased columns"
             yield Note(f"NaN for {counted(count, 'row')} that the fitted data cannot speak for: {cause}.", serious=True)
+        if count := self.counts["impossible"]:
+            cause = "where the link gives a mean that the outcome cannot have. The family's usual link never does"
+            yield Note(f"NaN for {counted(count, 'row')} {cause}.", serious=True)
         if largest is None:
             return
         ending = "This is extrapolation, and the fitted relation may not hold there."
@@ -128,10 +131,14 @@ class Predictor:
         trouble += Trouble(Counter(inestimable=rows.size - int(known.sum())), {}, spread.max(initial=0, where=known))
         found = {}
         for outcome, mean in self.fit.predictions(rows, self.scale).items():
+            if (bounds := self.answers[outcome].bounded) and bounds.reach != self.answers[outcome].link.reach:
+                impossible = known & ((mean < bounds.reach[0]) | (mean > bounds.reach[1]))
+                known, trouble = known & ~impossible, trouble + Trouble(Counter(impossible=int(impossible.sum())))
             found["estimate", outcome] = mean if known.all() else np.where(known, mean, np.nan)
         if self.alpha is not None:
             for outcome, answer in self.answers.items():
-                found |= {(name, outcome): own for name, own in self._intervals(rows, answer, self.alpha).items()}
+                for name, own in self._intervals(rows, answer, self.alpha).items():
+                    found[name, outcome] = own if known.all() else np.where(known, own, np.nan)
             found["extrapolated", ""] = outside | (spread > self.largest * (1 + 1e-9))
         columns = {key: found[key] for key in self.keys}
         if rows.kept is not None:
@@ -170,6 +177,8 @@ class Predictor:
         """Found on the link's scale and then carried across, so a probability's stay within 0 to 1."""
         fit, linked = self.fit, answer.linked(rows)
         lower, upper = answer.link.carried(*fit.covariance.interval(linked, alpha))
+        if answer.bounded:
+            lower, upper = lower.clip(*answer.bounded.reach), upper.clip(*answer.bounded.reach)
         found = {"se": fit.covariance.se(linked) * np.abs(answer.link.respond(linked.known)[1])}
         found |= {"ci_lower": lower, "ci_upper": upper}
         if fit.can("intervals for a new row"):

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -207,7 +207,11 @@ class CategoryModel(Model):
                 lambda _, held: likelihood.maximise_given(frame, held),
                 likelihood.points,
             )
-            raise SeparationError(cause.describe("Merge rare levels or rare outcomes, or remove the term.")) from None
+            apart = None if cause.complete else likelihood.set_apart(error.direction)
+            which = "" if apart is None else f"The outcome {quoted(outcomes[apart])} is set apart from the others. "
+            raise SeparationError(
+                cause.describe(f"{which}Merge rare levels or rare outcomes, or remove the term.")
+            ) from None
         count, spans = likelihood.size, linear.spans_constant
         null = -2 * float(totals @ np.log(totals / totals.sum() if spans else np.full(len(totals), 1 / len(totals))))
         llf, df_model = math.nan if mask.survey else -optimum.deviance / 2, count - spans * (len(totals) - 1)
@@ -261,6 +265,11 @@ class CategoryResult(DevianceResult):
     def outcomes(self) -> list[str]:
         """The outcome's values, in the order of the columns of `predict`."""
         return list(self._fit.answers())
+
+    def conf_int(self, alpha: float = 0.05, method: Literal["wald"] = "wald") -> DataFrame:
+        """The coefficients' intervals, in columns 0 and 1."""
+        require_choice(f"For {self._fit.model.name}, method", method, ("wald",))
+        return super().conf_int(alpha)
 
     def odds_ratios(self, alpha: float = 0.05) -> DataFrame:
         """The coefficients and their intervals as odds ratios. The tests are those of the coefficients."""

@@ -183,7 +183,7 @@ class OrdinalFit(CategoryFit):
         return "Ordinal regression"
 
     def told_outcome(self, name: NameOf = str) -> str:
-        return f"a higher {name(self.design.formula.outcome.expression)}"
+        return f"a higher level of {name(self.design.formula.outcome.expression)}"
 
     @property
     def told_chance(self) -> tuple[str, Answer]:

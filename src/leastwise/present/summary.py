@@ -103,7 +103,10 @@ def summary(
     alarms = [(f"Warning: {note}", "") for note in fit.notes if note.serious]
     rows, foot = coefficient_rows(fit, alpha), list(fit_lines(fit, naming))
     if findings:
-        alarms += [(f"{f.name.capitalize()} matters: {f.message}", f.remedy) for f in findings.having("matters")]
+        alarms += [
+            (f"{f.name.capitalize().replace('_', ' ')} matters: {f.message}", f.remedy)
+            for f in findings.having("matters")
+        ]
         foot.append(_verdicts(findings))
     alarm_lines = []
     for text, remedy in alarms:

@@ -12,13 +12,19 @@ from leastwise.sources.columns import Block, Column
 from leastwise.sources.source import Source
 from leastwise.wording import counted, listed, quoted
 
-_RUNS = [int(digit * size) for digit in "789" for size in range(2, 10)]  # 77, 88, 99, 777 and so on.
+_RUNS = [int(digit * size) for digit in "789" for size in range(2, 13)]  # 77, 88, 99, 777 and so on.
 _NINES = [10**size - last for size in range(2, 10) for last in (2, 3, 4)]  # 98, 97, 96, 998 and so on.
-_DECIMALS = np.array([99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, 99999.9, 999.25])
-_SIZES = [*_RUNS, *_NINES, *_DECIMALS.tolist(), *_DECIMALS.astype(np.float32).tolist()]
+_DECIMALS = np.array([99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, 99999.9, 999.25, 99.999, 999.999, 9999.999])
+_VAST = np.array([2**31 - 1, 2**31, 1e20, 1e30, 1e36, 9.96921e36, 9.969209968386869e36, 1e38, 3.4e38, 3.4028235e38])
+_SIZES = [
+    *_RUNS,
+    *_NINES,
+    9990,
+    *(size for own in (_DECIMALS, _VAST) for size in (*own.tolist(), *own.astype("f4").tolist())),
+]
 _DATES = np.array(["0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "9999-01-01", "9999-12-31"], "M8[D]")
 _KNOWN = {
-    "number": {*_SIZES, *(-size for size in _SIZES), -9, -32768, 32767, 65535},
+    "number": {*_SIZES, *(-size for size in _SIZES), -9, -1111, -6666, -666666666, -32768, 32767, 65535},
     "date": {*_DATES.astype(float).tolist()},
 }
 
@@ -64,10 +70,15 @@ def _is_far(code: float, others: list[float]) -> bool:
 
 def _refuse_far(name: str, column: Column, counts: Mapping[float, int], others: list[float]) -> None:
     far = {code: count for code, count in sorted(counts.items()) if others and _is_far(code, others)}
-    if sum(far.values()) < 2:
+    # One such value may be chance, unless it is as odd as the year 9999.
+    if sum(far.values()) < 2 and not any(abs(code) > (7e5 if column.kind == "date" else 2e9) for code in far):
         return
     show = (lambda days: date_text(math.floor(days))) if column.kind == "date" else "{:.7g}".format
-    codes = list(dict.fromkeys(show(code) if code % 1 or column.kind == "date" else f"{code:.0f}" for code in far))
+    codes = list(
+        dict.fromkeys(
+            show(code) if code % 1 or column.kind == "date" else repr(code).removesuffix(".0") for code in far
+        )
+    )
     words = [*(column.missing or ()), *codes]
     flags = " ".join(f"--missing-in {shlex.quote(f'{name}={word}')}" for word in words)
     stated = ", ".join(word if word in codes and column.kind != "date" else repr(word) for word in words)

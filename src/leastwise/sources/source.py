@@ -109,7 +109,13 @@ class Source:
                     column, levels=tuple(name if count else "" for name, count in zip(column.levels, counts))
                 )
             decoders[need] = Decoder(column)
-        return Source(_Detached(_own_labels(self.table.index)), self.holding(block).scan, decoders)
+        used = {need.name: {*decoder.column.levels} for need, decoder in decoders.items() if decoder.column.levels}
+        scan = self.holding(block).scan
+        labels = {
+            name: {label: own[label] for label in used.get(name, set()) & own.keys()}
+            for name, own in scan.labelled_values.items()
+        }
+        return Source(_Detached(_own_labels(self.table.index)), replace(scan, labelled_values=labels), decoders)
 
     @property
     def has_own_labels(self) -> bool:

@@ -17,7 +17,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
 from leastwise.engine.groups import FactorEffects
-from leastwise.engine.observed import FULL_LEVERAGE
+from leastwise.engine.observed import FULL_LEVERAGE, Observed
 from leastwise.errors import Note
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.runs import Run, bartlett
@@ -51,8 +51,8 @@ class Sandwich:
         if self.cov == "HAC":
             covariance, lone = newey_west(fit, frame, lags_for(fit.nobs, self.lags))
         elif self.guarded:
-            room = partial(_guarded_room, fit.solution.total_rank / fit.nobs)
-            covariance, lone = _heteroskedastic(fit, frame, room, fit.nobs / (fit.nobs - 3))
+            adjust = partial(_guarded, fit.solution.total_rank / fit.nobs, fit.scatter)
+            covariance, lone = _heteroskedastic(fit, frame, adjust, fit.nobs / (fit.nobs - 3))
             covariance = replace(covariance, name="robust", df=fit.df_resid)
         elif self.survey:  # A row that was dropped was still sampled.
             sampled = frame.source.size
@@ -60,7 +60,7 @@ class Sandwich:
             covariance = replace(covariance, name="survey", df=fit.df_resid)
         else:
             scale = fit.nobs / fit.df_resid if self.cov == "HC1" else 1.0
-            covariance, lone = _heteroskedastic(fit, frame, _ROOMS.get(self.cov), scale)
+            covariance, lone = _heteroskedastic(fit, frame, _ADJUSTMENTS.get(self.cov), scale)
             covariance = replace(covariance, name=self.cov)
         return covariance, [_note_on(lone, frame)] if lone.count else []
 
@@ -94,35 +94,43 @@ def _note_on(lone: LoneRows, frame: ModelFrame) -> Note:
     )
 
 
-_ROOMS: dict[str, Callable[[Array], Array]] = {"HC2": lambda h: 1 - h, "HC3": lambda h: np.square(1 - h)}
+Adjustment = Callable[[Array, Array, Observed], Array]  # Of the squared scores, given the leverages.
+_ADJUSTMENTS: dict[str, Adjustment] = {
+    "HC2": lambda squares, leverage, _: squares / (1 - leverage),
+    "HC3": lambda squares, leverage, _: squares / np.square(1 - leverage),
+}
 
 
-def _guarded_room(average: float, leverage: Array) -> Array:
-    """HC2's, and less for a row of more than the average leverage, in the manner of Cribari-Neto's HC4.
+def _guarded(average: float, scatter: float, squares: Array, leverage: Array, seen: Observed) -> Array:
+    """HC2, with more for a row of above the average leverage, in the manner of Cribari-Neto's HC4.
 
     With 50 overdispersed counts, HC3 covers too seldom if a few rows stand out and too often if the columns are many.
+    The few counts of a small level may tie and show no error at all, so the pooled spread gives a floor.
     """
-    return np.asarray((1 - leverage) * np.square(1 - np.maximum(leverage - average, 0)))
+    excess = np.maximum(leverage - average, 0)
+    floor = seen.weighted(np.minimum(2 * np.maximum(excess, np.square(leverage)), 1) * scatter)
+    return np.maximum(squares / ((1 - leverage) * np.square(1 - excess)), floor)
 
 
 def _heteroskedastic(
-    fit: Scored, frame: ModelFrame, room: Callable[[Array], Array] | None, scale: float
+    fit: Scored, frame: ModelFrame, adjust: Adjustment | None, scale: float
 ) -> tuple[Covariance, LoneRows]:
-    """M is `scale` times Σ u² x x' / `room`(h), for each row's score u and leverage h."""
+    """M is `scale` times Σ u² x x', for each row's score u, whose square may be adjusted."""
     solution, groups = fit.solution, fit.solution.groups
     if not fit.has_one_score:
         meat = frame.reduce(lambda rows: cross_product(fit.scores(rows), rows.product("copies")), False, solution.rank)
         return Covariance("", fit.covariance.df, scale * meat), NO_LONE_ROWS
 
     def work(rows: Rows) -> tuple[Moments, LoneRows]:
-        seen = fit.observe(rows, leverages=bool(room))
+        seen = fit.observe(rows, leverages=bool(adjust))
         scores, lone = with_stand_ins(fit, rows, seen)
         squares = np.square(scores)
-        if room:
-            squares /= room(seen.leverage * (seen.leverage <= FULL_LEVERAGE) if lone.count else seen.leverage)
+        if adjust:
+            leverage = seen.leverage * (seen.leverage <= FULL_LEVERAGE) if lone.count else seen.leverage
+            squares = adjust(squares, leverage, seen)
         return Moments.of(rows, rows.repeated(squares)), lone
 
-    moments, lone = frame.reduce(work, fit.gram.precise, solution.rank * bool(room))
+    moments, lone = frame.reduce(work, fit.gram.precise, solution.rank * bool(adjust))
     gram, root = moments.gram(solution.design, lenient=True), solution.raw[:, solution.directions]
     meat = root.T @ gram.raw @ root
     if gram.by_group is None or not isinstance(groups, FactorEffects):

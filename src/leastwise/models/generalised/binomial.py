@@ -259,7 +259,7 @@ class Binomial(Glm, name="logit", family="binomial"):
             raise SeparationError(f"{NOT_CONVERGED}Remove a term, or pass firth=True.") from None
 
     def counts(self, rows: Rows) -> Array | None:
-        return rows.outcome * rows.kinds["trials"] if "trials" in rows.kinds else None
+        return (rows.outcome * rows.kinds["trials"]).round(7) if "trials" in rows.kinds else None
 
     def require_varied(self, learned: Learned) -> None:
         super().require_varied(learned)

@@ -139,8 +139,9 @@ class Glm(Model):
 
     def unbounded(self, cause: Separation) -> str:
         return (
-            f"The outcome is 0 in all the rows that {cause.terms} sets apart{cause.levels}, so their rate is estimated "
-            "as 0 and the coefficients would be infinite. Merge rare levels, leave those rows out, or remove the term."
+            f"The outcome is 0 in all the rows that are set apart by {cause.terms}{cause.levels}, so their rate is "
+            "estimated as 0 and the coefficients would be infinite. Merge rare levels, leave those rows out, or remove "
+            "the term."
         )
 
     # The fit.
@@ -179,7 +180,7 @@ class Glm(Model):
         weights, counts = rows.row_weights, self.counts(rows)
         total = float(rows.size if rows.weights is None else weights.sum())
         exposed = total if rows.design.structure.offset is None else LOG.respond(np.asarray(rows.offset))[0] @ weights
-        fractions = 0 if counts is None else np.count_nonzero(np.abs(counts - np.rint(counts)) > 1e-9)
+        fractions = 0 if counts is None else _count_fractions(counts)
         above_one = np.count_nonzero(counts > 1) if counts is not None and rows.kinds.get("trials") is not None else 0
         return np.array([total, rows.outcome @ weights, exposed, fractions, above_one])
 
@@ -265,6 +266,11 @@ class Glm(Model):
         fit = self.fit_type.of(learned, [solution], model=self, covariance=covariance, gram=gram, measures=measures)
         fit = replace(fit, notes=(*fit.notes, *self.own_notes(fit, outcomes))).with_its_errors(learned.frame)
         return replace(fit, measures={**fit.measures, **overall_wald(fit)}) if fit.needs_wald else fit
+
+
+def _count_fractions(counts: Array) -> int:
+    doubtful = counts[counts != np.rint(counts)]
+    return int(np.count_nonzero(np.abs(doubtful - np.rint(doubtful)) > 1e-12 * doubtful))
 
 
 def _constant_pass(newton: Newton, level: float) -> tuple[float, float]:

@@ -89,7 +89,7 @@ class GlmFit(SingleFit):
         if not self.df_resid:
             text = "The model has a coefficient for each row, so its errors cannot allow for overdispersion."
             return replace(self, notes=(*self.notes, Note(text)))
-        if self.df_resid >= _FEW_FOR_A_SANDWICH and self.scatter > 1e-12:
+        if self.df_resid >= _FEW_FOR_A_SANDWICH and self.scatter > 1e-12 * min(self.measures["outcome_mean"], 1):
             return self.with_errors(frame, replace(model.sandwich(), guarded=True))
         # So few rows can show one factor on the variance, but cannot show that it is below 1.
         scale = self.scatter if self.measures["fractions"] else max(self.scatter, 1.0)
@@ -111,7 +111,7 @@ class GlmFit(SingleFit):
             yield self._dispersion_finding(residuals)
 
     def _dispersion_finding(self, residuals: Residuals) -> Finding:
-        sample, due = residuals.sample, f"the {self.model.family} family assumes"
+        sample, due = residuals.sample, "the model assumes"
         squares = np.square(sample.rows.unsampled(sample.seen.pearson)) * residuals.size / max(residuals.df, 1)
         ratio, robust = float(squares.mean()), self.covariance.robust
         if self.measures["fractions"]:
@@ -190,7 +190,10 @@ class GlmFit(SingleFit):
         if exposure := self.design.formula.exposure:
             yield f"Rates are per unit of {exposure}."
         if self.can_be_overdispersed and self.covariance.robust and not self.model.cov:
-            found = provided(self.df_resid, f" (the dispersion is {figure(self.scatter)})")
+            found = provided(
+                self.df_resid,
+                f" (the dispersion is {figure(self.scatter if self.measures['fractions'] else round(self.scatter, 6))})",
+            )
             classical = provided(not self.model.cluster and not self.model.survey_weights, '; cov="classical" does not')
             yield f"The errors allow for overdispersion{found}{classical}."
 

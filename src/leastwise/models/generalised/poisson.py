@@ -10,7 +10,7 @@ from scipy import special
 from leastwise.contract.effect_scale import EffectScale
 from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
-from leastwise.engine.families import Distribution, Family, x_log_ratio
+from leastwise.engine.families import Distribution, Family, x_log1p
 from leastwise.engine.links import Link
 from leastwise.engine.observed import Observed
 from leastwise.errors import RowError
@@ -38,8 +38,10 @@ class Count(Distribution):
         return 1 + 2 / self.theta * mean
 
     def deviance(self, y: Array, mean: Array, rest: Array) -> Array:
-        excess = y - mean if self.canonical else (y + self.theta) * np.log1p((y - mean) / (mean + self.theta))
-        return np.asarray(2 * (x_log_ratio(y, mean) - excess))
+        excess, theta = y - mean, self.theta
+        if self.canonical:
+            return np.asarray(2 * (x_log1p(y, excess / mean) - excess))
+        return np.asarray(2 * (x_log1p(y, theta * excess / (mean * (y + theta))) - theta * _log_ratio(y, mean, theta)))
 
     def saturated(self, y: Array) -> Array:
         """The log-likelihood of each outcome at a mean of itself."""
@@ -48,6 +50,11 @@ class Count(Distribution):
             return np.asarray(own - y)
         rising = np.where(y > 0, special.gammaln(np.maximum(y, 1)) - special.betaln(np.maximum(y, 1), theta), 0)
         return np.asarray(own + rising - y * np.log(theta + y) - theta * np.log1p(y / theta))
+
+
+def _log_ratio(y: Array, mean: Array, theta: float) -> Array:
+    """log((y + θ) / (μ + θ)), with its digits kept at either size of θ."""
+    return np.asarray(np.log1p(y / theta) - np.log1p(mean / theta))
 
 
 def tallied(rows: Rows) -> tuple[Array, Array]:

@@ -38,7 +38,7 @@ class Along:
         self.panel, self.subject, self.name, self.with_data = panel, subject, name, with_data
         self.sample, design, kind = subject.sample, subject.fit.design, subject.fit.outcome_kind
         self.several = kind == "category"
-        self.binary = kind != "amount" and "trials" not in self.sample.rows.kinds  # Whether each row is a yes or a no.
+        self.yes_or_no = kind != "amount" and "trials" not in self.sample.rows.kinds
         self.numeric = name is not None and design.is_numeric(name)
         self.typical = _typical_values(self.sample)
         self.group = self._grouping(name) if name and not self.several else None
@@ -112,7 +112,7 @@ class Along:
         """In their own units, and moved to the offset that the line has."""
         fit, rows = sample.fit, sample.rows
         answer = fit.answers(fit.natural_scale)[outcome]
-        if not fit.design.formula.offset or self.binary:
+        if not fit.design.formula.offset or self.yes_or_no:
             return answer.observed(rows)
         typical = sample.frame.encoder(rows.as_block().overridden(sample.frame.setting(self.typical)))
         with np.errstate(all="ignore"):
@@ -128,14 +128,14 @@ class Along:
     def _along_number(self, name: str) -> None:
         x, extremes = self.sample.rows.values(name), self.subject.examination.extremes
         binned, distinct = len(x) > MOST_POINTS, np.unique(x)
-        if self.with_data and binned and not self.binary:
+        if self.with_data and binned and not self.yes_or_no:
             points(self.panel, x, self._outcomes(self.sample))
             points(self.panel, extremes.rows.values(name), self._outcomes(extremes), GREY, ".")
         for series in self._series():
             own, y = x[series.rows], self._outcomes(self.sample, series.outcome)
             low, high = (own.min(), own.max()) if self.group else self.subject.fit.ranges[name]
             self._line(distinct if len(distinct) <= 2 else np.linspace(low, high, _GRID_POINTS), series)
-            if self.with_data and self.binary:
+            if self.with_data and self.yes_or_no:
                 self._events(own, y[series.rows], series)
             elif self.with_data and not binned:
                 points(self.panel, own, y[series.rows], series.colour, series.marker)
@@ -183,7 +183,7 @@ class Along:
         own = self.sample.rows.codes_of(self.name) if self.name else np.zeros(self.sample.rows.size, int)
         spots = np.where(np.isin(own, codes), codes.searchsorted(own), np.nan)
         spots += np.random.default_rng(0).uniform(-width / 3, width / 3, len(own))
-        among_data = self.with_data and not self.binary
+        among_data = self.with_data and not self.yes_or_no
         for series in every:
             shift = (series.number - (len(every) - 1) / 2) * width
             if among_data:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.diagnostics.calibration import calibration_bins
+from leastwise.diagnostics.calibration import calibration_bins, fewest_in_a_bin
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
 from leastwise.numerics.doubledouble import Array
@@ -96,7 +96,7 @@ def scale(panel: Any, subject: Subject) -> None:
 
 def leverage(panel: Any, subject: Subject) -> None:
     _scatter(panel, subject, lambda sample: (sample.measures["leverage"], np.nan_to_num(_standardised(sample))))
-    limits = panel.get_xlim(), panel.get_ylim()
+    limits = (0, max(panel.get_xlim()[1], 1.05 * subject.sample.measures["leverage"].max())), panel.get_ylim()
     grid = np.linspace(max(limits[0][1] / 200, 1e-12), min(limits[0][1], 1), 100)
     reach = np.sqrt(0.5 * subject.fit.solution.total_rank * (1 - grid) / grid)
     panel.plot(grid, reach, grid, -reach, color=COLOURS[1], linestyle="--", linewidth=1)
@@ -109,10 +109,14 @@ def reliability(panel: Any, subject: Subject) -> None:
     sample, rows, entries = subject.sample, subject.sample.rows, {}
     panel.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     for (outcome, answer), colour in zip(sample.fit.answers().items(), COLOURS):
-        chance = answer(rows)
-        predicted, observed, counts = calibration_bins(chance, answer.observed(rows), rows.row_weights)
+        chance, fewest = answer(rows), fewest_in_a_bin(rows)
+        predicted, observed, counts = calibration_bins(chance, answer.observed(rows), rows.row_weights, fewest)
         if "trials" in rows.kinds:
-            counts = counts * calibration_bins(chance, rows.kinds["trials"], rows.ones)[1] / max(sample.fit.scatter, 1)
+            counts = (
+                counts
+                * calibration_bins(chance, rows.kinds["trials"], rows.ones, fewest)[1]
+                / max(sample.fit.scatter, 1)
+            )
         z = 1.96  # Wilson's interval.
         middle = (observed * counts + z * z / 2) / (counts + z * z)
         reach = z * np.sqrt(counts * observed * (1 - observed) + z * z / 4) / (counts + z * z)

@@ -29,7 +29,11 @@ class Decoder:
         if self.column.kind == "date" and self.column.missing:
             gaps = read_dates(to_arrow(self.column.missing), bool(self.column.dayfirst))
             return np.where(np.isin(np.floor(values), gaps), np.nan, values)
-        if stand_ins := [value for word in self.column.missing or () if (value := plain_float(word)) is not None]:
+        if stand_ins := [
+            value
+            for word in self.column.missing or ()
+            if (value := plain_float(word.replace(self.column.decimal or ".", "."))) is not None
+        ]:
             return np.where(np.isin(values, np.array(stand_ins, np.result_type(values, 0.0))), np.nan, values)
         return values
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from leastwise.sources.cells.spelling import TYPED, clean_level, level_key, plai
 from leastwise.sources.columns import Array
 
 _INTEGER = r"^(?:0|-?[1-9]\d{0,17})$"
+_ZONED = re.compile(r"[\d-]{10}[ T][\d:.]+[-+]\d\d:\d\d")
 _DECIMAL = re.compile(r"(-?(?:0|[1-9]\d{0,14}))(?:([.,])(\d+))?")  # As text, 007 and 2E1 are identifiers.
 
 
@@ -82,6 +84,10 @@ def _one_spelling(
         keys = list(map(level_key, labels))
     elif numeric and not _are_sections(keys):
         keys = [_without_zeros(str(key), mark) for key in keys]
+    elif (
+        labels and labels[0][4:8:3] == "--" and any(map(_ZONED.fullmatch, labels))
+    ):  # Files may give one instant in different zones.
+        keys = [_instant(label) for label in labels]
     if len(set(keys)) == len(labels) and not typed:
         return {}
     best = dict(
@@ -90,6 +96,14 @@ def _one_spelling(
     if numeric and any(label.endswith(".0") for label in typed):  # As one column of floats would have it.
         best |= {key: f"{key}" for key, label in best.items() if isinstance(key, float) and label.lstrip("-").isdigit()}
     return {label: best[key] for label, key in zip(labels, keys)}
+
+
+def _instant(label: str) -> Hashable:
+    try:
+        instant = datetime.fromisoformat(label)
+    except ValueError:
+        return label
+    return instant.replace(tzinfo=instant.tzinfo or UTC)  # Midnight in UTC is spelled as a plain date.
 
 
 def _without_zeros(label: str, mark: str | None) -> Hashable:

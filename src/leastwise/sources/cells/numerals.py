@@ -45,8 +45,8 @@ _FIGURE = r"\d(?:[\d.,' ]*\d)?"
 NOTATION = (
     rf"^(?:(?:[^\pL\pN\s<>≤≥#(\[]{{1,2}}|R[spM]\.?|RMB|CNY|JPY|KRW|TWD|NTD|HKD|INR|BRL|CAD|AUD|約|约|약) ?{_FIGURE}%?"
     rf"|[^\pL\pN\s<>≤≥#(\[]?{_FIGURE} ?(?:[^\pL\pN\s<>+]{{1,3}}|[kKM]|bn|[CD]R|[千万萬億亿천만억][円元원]?|[円원])"
-    rf"|[-+−]?{_FIGURE} ?(?:± ?{_FIGURE}|\({_FIGURE}%?\)|[x×*] ?10\S{{1,5}}|[dD][-+]\d+|\pN/\d+|\p{{No}}|' ?\d+.?)"
-    r"|\d\d?/\d\d?)$"
+    rf"|[-+−]?{_FIGURE} ?(?:± ?{_FIGURE}|\({_FIGURE}%?\)|[x×*] ?10\S{{1,5}}|[dD][-+]\d+|[ -]\pN/\d+|\p{{No}}|' ?\d+.?)"
+    rf"|\d\d?/\d\d?|R {_FIGURE}|(?:\d+ ?(?:d|hr?|m|min|s|sec) ?){{2,4}}|P(?:\d+[YMWD])*T(?:[\d.]+[HMS])+)$"
 )
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
 

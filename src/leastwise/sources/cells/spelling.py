@@ -37,4 +37,6 @@ def level_key(label: str) -> str | float:
     if label.lower() in ("true", "false"):
         return float(label.lower() == "true")
     value = None if label[:1] == "0" and label[1:2].isdigit() else plain_float(label)
-    return label if value is None or abs(value) >= 2**53 else value
+    if value is None or abs(value) < 2**53:
+        return label if value is None else value
+    return f"{value:.0f}" if "e+" in label else label

@@ -54,7 +54,10 @@ class DelimitedTable(Table):
         """chardet chooses, among the encodings in which the formula's own words are there to be found."""
         words = re.findall(r"[^\0-\x7f]+", " ".join(known))
         fitting = [name for name in _ENCODINGS if all(word.encode(name, "replace") in self.words for word in words)]
-        choices = [*_ENCODINGS[:5], *fitting] if fitting else _ENCODINGS
+        signs = not re.search(rb"[^\0-\x7f\xa3\xb0-\xb3\xb5]|[\x80-\xff]{2}", self.words)  # As in °C, µg or £.
+        choices = (
+            _ENCODINGS[:6] if signs and "cp1252" in fitting else [*_ENCODINGS[:5], *fitting] if fitting else _ENCODINGS
+        )
         if (encoding := chardet.detect(self.words, include_encodings=choices)["encoding"]) is None:
             raise LeastwiseError(f"{self.file.name} is not text or any known table format. Save it as CSV or Parquet.")
         return str(encoding)

@@ -10,17 +10,16 @@ from leastwise.wording import counted, listed, quoted
 # What marks a table whose folder also keeps the files of deleted and replaced rows, and a reader that minds that.
 _VERSIONED = {
     "_delta_log": ("a Delta", "polars.scan_delta(path)"),
-    "metadata/*.metadata.json*": ("an Iceberg", "polars.scan_iceberg(table)"),
-    ".hoodie": ("a Hudi", "the hudi package, through pyarrow.Table.from_batches(table.read_snapshot())"),
+    "metadata/[v0-9][0-9]*.metadata.json*": ("an Iceberg", "polars.scan_iceberg(table)"),
+    ".hoodie*": ("a Hudi", "the hudi package, through pyarrow.Table.from_batches(table.read_snapshot())"),
+    "_spark_metadata": ("a Spark streaming", "Spark's own, through toArrow()"),
 }
 _BOOKKEEPING = ("_metadata", "_common_metadata", "_temporary", "__MACOSX")
+_LEFTOVERS = (".bak", ".tmp", ".old", ".orig", ".part", ".partial", ".swp", ".crdownload", "~")
 
 
 def parquet_files(folder: Path) -> tuple[list[Path], list[Note]]:
     """Known by their contents, whatever their names. Links are followed, and each file is taken once."""
-    inner = folder
-    while "=" in inner.name or inner.name == "data":  # It may be one part of a versioned table.
-        _refuse_versioned(inner := inner.parent)
     taken: dict[Path, Path] = {}
     skipped = []
     try:
@@ -28,7 +27,8 @@ def parquet_files(folder: Path) -> tuple[list[Path], list[Note]]:
             hidden = any(part[0] in "._" and "=" not in part for part in path.relative_to(folder).parts)
             if hidden and not (path.is_file() and _is_parquet(path, by_name=False)):
                 continue
-            if not hidden and _is_parquet(path, by_name=True) and path.resolve() not in taken:
+            unwanted = hidden or path.name.lower().endswith(_LEFTOVERS)
+            if not unwanted and _is_parquet(path, by_name=True) and path.resolve() not in taken:
                 taken[path.resolve()] = path
             elif path.stat().st_size:
                 skipped.append(quoted(path.relative_to(folder), 100))
@@ -41,8 +41,8 @@ def parquet_files(folder: Path) -> tuple[list[Path], list[Note]]:
             f"The folder {quoted(folder, 200)} holds no Parquet files. Give a file, or a list of files."
         )
     note = Note(
-        f"Skipped {counted(len(skipped), 'file')} in {quoted(folder.name, 200)} as hidden, repeated or not Parquet: "
-        f"{listed(sorted(skipped))}. To choose for yourself, give a list of files.",
+        f"Skipped {counted(len(skipped), 'file')} in {quoted(folder.name, 200)} as hidden, left over, repeated "
+        f"or not Parquet: {listed(sorted(skipped))}. To choose for yourself, give a list of files.",
         serious=True,
     )
     order = sorted(taken.values(), key=lambda path: (path.parent, len(path.name), path.name))  # part.9, then part.10.
@@ -52,7 +52,11 @@ def parquet_files(folder: Path) -> tuple[list[Path], list[Note]]:
 def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # A link back up.
         return
-    _refuse_versioned(folder)
+    _refuse_versioned(inner := real)
+    while "=" in inner.name or inner.name == "data":  # It may be one part of a versioned table.
+        if (inner := inner.parent) in above:
+            break
+        _refuse_versioned(inner)
     for path in folder.iterdir():
         if path.name not in _BOOKKEEPING:
             yield from _files(path, (*above, real)) if path.is_dir() else [path]

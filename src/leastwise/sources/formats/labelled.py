@@ -62,7 +62,9 @@ class LabelledTable(Table):
         return str(self.about.original_variable_types[name])
 
     def _labels(self, name: str) -> dict[Any, str]:
-        return dict(self.about.variable_value_labels.get(name, {}))
+        return {
+            value: label for value, label in self.about.variable_value_labels.get(name, {}).items() if label.strip()
+        }
 
     def _column(self, values: Any, name: str, need: Need, notes: list[Note]) -> Raw:
         if isinstance(values, np.ndarray) and values.dtype.kind == "m":

@@ -37,8 +37,8 @@ def excel_markup(archive: zipfile.ZipFile, sheet: str, most_cells: int) -> Marku
     xml = archive.read(posixpath.normpath(posixpath.join("/xl", target))[1:])
     formulas = _FORMULA.findall(xml) if re.search(rb"f(?:>| t=)", xml) else []
     # XlsxWriter stores 0 for every formula, and asks for all of them to be computed on opening.
-    zeros = b'fullCalcOnLoad="1"' in book and all(value in (b"0", b"") for _, value in formulas)
-    empty = (cell for cell, value in formulas if (zeros if value else b't="str"' not in cell))
+    zeros = b'fullCalcOnLoad="1"' in book and 2 * sum(value in (b"0", b"") for _, value in formulas) >= len(formulas)
+    empty = (cell for cell, value in formulas if (zeros and value == b"0" if value else b't="str"' not in cell))
     places = (re.search(rb' r="([A-Z]+)(\d+)"', cell) for cell in empty)
     return Markup(_extent(xml, most_cells), [(int(at[2]) - 1, _column(at[1]) - 1) for at in places if at])
 

@@ -31,12 +31,17 @@ class Asides:
         """Whether a line is surely no row of data."""
         if self.marks_are_data or not is_marked(row):
             return is_rule(row)
-        commented_out = self._looks_meant(row) and (self.numeric[0] or MARK.fullmatch(row[0]) is not None)
+        commented_out = self._looks_meant(row) and self.numeric[0]
         return commented_out or not self._fits(row)
 
     def doubts(self, row: Sequence[str]) -> bool:
         """Whether a line could be a row, or one that was commented out."""
-        return is_marked(row) and not self.marks_are_data and not self.holds(row) and self._looks_meant(row)
+        return (
+            is_marked(row)
+            and not self.marks_are_data
+            and not self.holds(row)
+            and (self._looks_meant(row) or self.numeric[0])
+        )
 
     def _looks_meant(self, row: Sequence[str]) -> bool:
         return self.has_comments or row[0][1:2].isspace() or len(row[0]) == 1
