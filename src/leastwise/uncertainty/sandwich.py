@@ -52,7 +52,7 @@ class Sandwich:
             covariance, lone = newey_west(fit, frame, lags_for(fit.nobs, self.lags))
         elif self.guarded:
             adjust = partial(_guarded, fit.solution.total_rank / fit.nobs, fit.scatter)
-            covariance, lone = _heteroskedastic(fit, frame, adjust, fit.nobs / (fit.nobs - 3))
+            covariance, lone = _heteroskedastic(fit, frame, adjust, 1.0)
             covariance = replace(covariance, name="robust", df=fit.df_resid)
         elif self.survey:  # A row that was dropped was still sampled.
             sampled = frame.source.size
@@ -109,7 +109,7 @@ def _guarded(average: float, scatter: float, squares: Array, leverage: Array, se
     """
     excess = np.maximum(leverage - average, 0)
     floor = seen.weighted(np.minimum(2 * np.maximum(excess, np.square(leverage)), 1) * scatter)
-    return np.maximum(squares / ((1 - leverage) * np.square(1 - excess)), floor)
+    return np.asarray(np.maximum(squares / ((1 - leverage) * np.square(1 - excess)), floor))
 
 
 def _heteroskedastic(

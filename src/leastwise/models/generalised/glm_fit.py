@@ -190,10 +190,8 @@ class GlmFit(SingleFit):
         if exposure := self.design.formula.exposure:
             yield f"Rates are per unit of {exposure}."
         if self.can_be_overdispersed and self.covariance.robust and not self.model.cov:
-            found = provided(
-                self.df_resid,
-                f" (the dispersion is {figure(self.scatter if self.measures['fractions'] else round(self.scatter, 6))})",
-            )
+            size = self.scatter if self.measures["fractions"] else round(self.scatter, 6)
+            found = provided(self.df_resid, f" (the dispersion is {figure(size)})")
             classical = provided(not self.model.cluster and not self.model.survey_weights, '; cov="classical" does not')
             yield f"The errors allow for overdispersion{found}{classical}."
 

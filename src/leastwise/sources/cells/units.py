@@ -8,7 +8,8 @@ PER_CENT = "fractions"  # Of cells such as 45%, which are read as 0.45.
 PLAIN = "plain numbers"  # Of a column that stated no unit, and is too large to have held fractions.
 
 _SYNONYMS = (
-    "$ dollar|us$ usd|nt$ twd ntd|a$ aud|c$ cad|hk$ hkd|nz$ nzd|€ eur euro|£ gbp|% percent pct|mm millimetre millimeter|"
+    "$ dollar|us$ usd|nt$ twd ntd|a$ aud|c$ cad|hk$ hkd|nz$ nzd|€ eur euro|£ gbp|% percent pct|"
+    "mm millimetre millimeter|"
     "cm centimetre centimeter|m metre meter|km kilometre kilometer|in inch inche|ft foot feet|mi mile|"
     "mg milligram|g gram|kg kilogram kilo|lb pound|ml millilitre milliliter|l litre liter|"
     "s sec second|min minute|h hr hour|d day|wk week|yr year y|"
