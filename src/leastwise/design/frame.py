@@ -33,7 +33,9 @@ class ModelFrame:
     def encoder(self) -> Encoder:
         return Encoder(self.design, self.source.categorical, self.mask, self.outcome)
 
-    def reduce(self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0) -> T:
+    def reduce(
+        self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0, checked: bool = True
+    ) -> T:
         """Merge the summaries of all the rows. `extra_width` is how many more numbers a row is worked into."""
         encode, only = self.encoder, self.only
 
@@ -42,7 +44,7 @@ class ModelFrame:
             rows = rows if only is None else only(rows)
             return summarise(rows) if rows.size else None
 
-        summary: T = self.source.reduce(work, self.width(precise) + extra_width)
+        summary: T = self.source.reduce(work, self.width(precise) + extra_width, checked)
         return summary
 
     def holding(self, block: Block) -> ModelFrame:

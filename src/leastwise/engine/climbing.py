@@ -7,13 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from leastwise.errors import SeparationError
+from leastwise.numerics.doubledouble import Array
 
 P = TypeVar("P")  # A point or a step: anything with +, - and multiplication by a number.
 R = TypeVar("R")
 
 PASSES = 100
 REAL_GAIN = 0.01
+# The mean square of a last step. The estimates take that step, so it limits only the digits of their errors.
+SETTLED, SETTLED_IF_LARGE, SETTLED_AS_A_START = 1e-16, 1e-14, 1e-7
 NOT_CONVERGED = "The fit did not converge: the outcomes are at or very near separation, or terms are nearly the same. "
 
 
@@ -48,10 +53,10 @@ class Progress:
             min(self.least_margin, other.least_margin),
         )
 
-    def has_settled(self, size: float, precise: bool) -> bool:
+    def has_settled(self, size: float, precise: bool, tolerance: float = SETTLED) -> bool:
         """`size` is the next step's mean square, over the rows and on the predictor's own scale."""
         stalled = precise and 0 < self.relative_move < 1e-7 and size < 1e-12
-        return self.relative_move < 1e-3 and (stalled or size < 1e-16)
+        return self.relative_move < 1e-3 and (stalled or size < tolerance)
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,24 @@ def climb(
         running_away = not penalised and progress.most_gain > 0.5 and progress.least_gain > -1e-3
         length = 4.0 if running_away and length == 1 else 1.0
     raise SeparationError(NOT_CONVERGED + "Remove a term.")
+
+
+def approach(along_at: Callable[[Array], Array], size: int, unit: float) -> Array:
+    """From the fit to a sample towards that to all the rows, by the sample's curvature, which spares its products.
+
+    `along_at` gives the step from a place, both along the sample's `size` directions. A step's square over `unit` is
+    its mean square over the rows. Steps are taken only while they shrink fast, so Newton's method can always go on.
+    """
+    place, before = np.zeros(size), 0.1
+    for count in range(8):
+        along = along_at(place)
+        if not (square := float(along @ along) / unit) < before:
+            break
+        place = place + along
+        if count and square * square / (10 * before) < SETTLED_IF_LARGE / 3:
+            break
+        before = square / 10
+    return place
 
 
 def _require_bounded(progress: Progress, point: Any, step: Any) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Gram, Moments
 from leastwise.design.rows import Rows, raw_sums
-from leastwise.engine.climbing import REAL_GAIN, Progress, Trial, climb
+from leastwise.engine.climbing import REAL_GAIN, SETTLED, Progress, Trial, approach, climb
 from leastwise.engine.estimates import Estimates, orthonormal
 from leastwise.engine.families import Family, Local
 from leastwise.engine.groups import FactorEffects
@@ -56,6 +56,7 @@ class Newton:
     precise: bool = False  # Turned on for good once floats fail a step.
     constraint: Constraint | None = None
     also: Callable[[Rows, Local], Any] | None = None  # More to sum up, in what may be the last pass.
+    tolerance: float = SETTLED
 
     def within(self, constraint: Constraint) -> Newton:
         return replace(self, constraint=constraint)
@@ -93,20 +94,22 @@ class Newton:
         return like.point if solved is None else solved.solution.point
 
     def nearer(self, near: Optimum, weight: float) -> Point:
-        """One step from the fit to a sample, by the sample's curvature. It is as good as Newton's, at half the cost.
+        """A start from the fit to a sample that has 1 / `weight` of the rows' weight."""
+        solution, family, one = near.solution, self.family, self.frame.design.structure.one
 
-        `weight` is that of all the rows over the sample's.
-        """
-        solution, family = near.solution, self.family
-
-        def work(rows: Rows) -> Any:
+        def work(here: Solution, rows: Rows) -> Any:
             with np.errstate(all="ignore"):
-                return rows.sums(rows.weighted(family.weights(rows.outcome, solution.predictor(rows))[2]))
+                return rows.sums(rows.weighted(family.weights(rows.outcome, here.predictor(rows))[2]))
 
-        along = raw_sums(solution.design, self.frame.reduce(work))[0][0] @ solution.raw[:, solution.directions] / weight
-        # The two fits should differ by about a standard error of the sample's in each direction.
-        trusted = along @ along < 100 * len(along) * max(near.deviance / self.frame.source.size * weight, 1e-300)
-        return solution.moved(along).point if trusted and not self.firth else solution.point
+        def along_at(place: Array) -> Array:
+            scores = raw_sums(solution.design, self.frame.reduce(partial(work, solution.moved(place)), checked=False))[
+                0
+            ]
+            return np.asarray(scores[0] @ solution.raw[:, solution.directions] / weight)
+
+        if self.firth or family.link.has_unit:
+            return solution.point
+        return solution.moved(approach(along_at, solution.rank, float(rounded(near.gram.raw)[one, one]))).point
 
     def _trial(self, start: Solution, point: Point, move: Point) -> Trial[Point, Optimum]:
         solved, gram, progress, size, sums = self._evaluate(start, point, move)
@@ -121,7 +124,9 @@ class Newton:
             ahead = self._firth_step(solved.solution.at(point)) if self.firth else solved.solution
             following = self._constrained(ahead.at(point + ahead.point)).point
             scale = size or float(rounded(gram.raw)[start.design.structure.one, start.design.structure.one])
-            if not progress.has_settled(_squared_length(following - point, solved) / scale, self.precise):
+            if not progress.has_settled(
+                _squared_length(following - point, solved) / scale, self.precise, self.tolerance
+            ):
                 return following - point, None
             return following - point, Optimum(solved.solution.at(following), progress.deviance, objective, gram, sums)
 

@@ -17,7 +17,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows, raw_sums
-from leastwise.engine.climbing import Progress, Trial, climb
+from leastwise.engine.climbing import SETTLED, Progress, Trial, climb
 from leastwise.engine.solution import Point, Solution
 from leastwise.engine.submodels import tested
 from leastwise.numerics.doubledouble import DD, Array, rounded, side_by_side
@@ -32,6 +32,7 @@ class VectorOptimum(NamedTuple):
 class VectorLikelihood(ABC):
     basis: Solution
     totals: Array  # The weight of each of the outcome's values.
+    tolerance: float = SETTLED
 
     @property
     @abstractmethod
@@ -124,7 +125,7 @@ class VectorLikelihood(ABC):
             along = directions.T @ gradient
             step = directions @ along
             # The columns are orthonormal, so a step's square is its sum of squares over the rows.
-            if not progress.has_settled(float(along @ along) / self.totals.sum() * 4, precise):
+            if not progress.has_settled(float(along @ along) / self.totals.sum() * 4, precise, self.tolerance):
                 return step, None
             return step, VectorOptimum(np.column_stack([point + step, directions]), progress.deviance)
 

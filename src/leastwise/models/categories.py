@@ -19,7 +19,7 @@ from leastwise.design.learn import learn
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
 from leastwise.design.structure import require_few_columns
-from leastwise.engine.climbing import UnboundedError
+from leastwise.engine.climbing import SETTLED_AS_A_START, SETTLED_IF_LARGE, UnboundedError
 from leastwise.engine.precision import solve_reliably
 from leastwise.engine.rank import require_enough_rows
 from leastwise.engine.separation import separation
@@ -241,8 +241,8 @@ def _maximised(likelihood: VectorLikelihood, frame: ModelFrame) -> VectorOptimum
         with suppress(SeparationError):  # The usual start then finds the cause, or the maximum.
             totals = sample.reduce(lambda rows: _totals(rows, len(likelihood.totals)))
             if totals is not None and totals.all():
-                near = replace(likelihood, totals=totals).maximise(sample)
-                return likelihood.maximise(
+                near = replace(likelihood, totals=totals, tolerance=SETTLED_AS_A_START).maximise(sample)
+                return replace(likelihood, tolerance=SETTLED_IF_LARGE).maximise(
                     frame, likelihood.nearer(frame, near, likelihood.totals.sum() / totals.sum())
                 )
     return likelihood.maximise(frame)

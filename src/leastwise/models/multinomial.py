@@ -20,7 +20,7 @@ from leastwise.contract.fit import NameOf, Parameters, Scale
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
-from leastwise.engine.climbing import REAL_GAIN, Progress
+from leastwise.engine.climbing import REAL_GAIN, Progress, approach
 from leastwise.engine.observed import Observed, projected
 from leastwise.engine.vectors import VectorLikelihood, VectorOptimum
 from leastwise.errors import LeastwiseError
@@ -55,18 +55,15 @@ class Softmax(VectorLikelihood):
         return np.kron(np.log(self.totals[1:] / self.totals[0]), self.constant)
 
     def nearer(self, frame: ModelFrame, near: VectorOptimum, weight: float) -> Array:
-        """The information costs a product for each pair of outcomes, so steps use the sample's while they shrink."""
-        point, directions, before = near.table[:, 0], near.table[:, 1:], 100.0 * self.size
-        for _ in range(8):
-            scores = frame.reduce(partial(self._scores, self.raw_weights(point)), extra_width=2 * self.predictors)
-            along = self._gradient(scores) @ directions / weight
-            if not (size := float(along @ along)) < before / 10:
-                break
-            point = point + directions @ along
-            if size * size / before < 1e-17 * self.totals.sum() / weight:
-                break
-            before = size
-        return point
+        point, directions = near.table[:, 0], near.table[:, 1:]
+
+        def along_at(place: Array) -> Array:
+            work = partial(self._scores, self.raw_weights(point + directions @ place))
+            return np.asarray(
+                self._gradient(frame.reduce(work, False, 2 * self.predictors, False)) @ directions / weight
+            )
+
+        return np.asarray(point + directions @ approach(along_at, self.size, self.totals.sum() / weight / 4))
 
     def _scores(self, raw: Array, rows: Rows) -> tuple[Any, ...]:
         residuals = (rows.outcome == np.arange(1, len(self.totals))[:, None]) - _chances(rows.times(raw))[1:]

@@ -134,17 +134,21 @@ class Source:
         """A small file has two pieces, its last row being one, and is no work for threads."""
         return len(self.pieces) > 1 and self.size > BLOCK_ROWS[0]
 
-    def reduce(self, summarise: Callable[[Block], T], width: int) -> T:
-        """Summarise every block and merge the summaries in row order. `width` is the numbers worked on per row."""
+    def reduce(self, summarise: Callable[[Block], T], width: int, checked: bool = True) -> T:
+        """Summarise every block and merge the summaries in row order. `width` is the numbers worked on per row.
+
+        Unless it is `checked` for changes in the data, no answer may rest on it.
+        """
         reader, run = self.reader, self.scan.runner if self.remote or self.threaded else run_in_turn
 
         def work(number: int, piece: Piece) -> tuple[T, Checksums]:
             found: Checksums = {}
-            return merge_all(map(summarise, reader.blocks(number, piece, width, found))), found
+            return merge_all(map(summarise, reader.blocks(number, piece, width, found if checked else None))), found
 
         with self.placing_errors():
             summary, found = run(work, self.pieces) or (None, {})
-        confirm(self.checksums, found)
+        if checked:
+            confirm(self.checksums, found)
         return cast(T, summary)
 
     def peek(self, summarise: Callable[[Block], T]) -> T:
@@ -273,10 +277,10 @@ class _Reader:
         if start != self.starts[number + 1]:
             raise DataChangedError
 
-    def blocks(self, number: int, piece: Piece, width: int, found: Checksums) -> Iterator[Block]:
+    def blocks(self, number: int, piece: Piece, width: int, found: Checksums | None) -> Iterator[Block]:
         """Puts the checksums of a piece that could have changed into `found`."""
         blocks = self._cut(number, piece, width)
-        return summed(blocks, number, found) if self.borrowed else blocks
+        return summed(blocks, number, found) if self.borrowed and found is not None else blocks
 
     def _cut(self, number: int, piece: Piece, width: int) -> Iterator[Block]:
         most = min(max(BLOCK_CELLS // width, BLOCK_ROWS[0]), BLOCK_ROWS[1])

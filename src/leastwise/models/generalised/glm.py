@@ -16,7 +16,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import Learned, learn
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
-from leastwise.engine.climbing import UnboundedError
+from leastwise.engine.climbing import SETTLED_AS_A_START, SETTLED_IF_LARGE, UnboundedError
 from leastwise.engine.families import Distribution, Family, Local
 from leastwise.engine.links import LINKS, LOG, Link, LinkName
 from leastwise.engine.newton import Newton, Optimum
@@ -200,13 +200,13 @@ class Glm(Model):
         measuring = replace(newton, also=self.measuring(newton.family, outcomes))
         if not linear.solution.groups.size and (sample := newton.frame.thinned()):
             try:
-                near = self.climb(replace(newton, frame=sample), linear, outcomes)
+                near = self.climb(replace(newton, frame=sample, tolerance=SETTLED_AS_A_START), linear, outcomes)
             except LeastwiseError:
                 pass
             else:
                 start = linear.solution.at(newton.nearer(near, outcomes.weight / sample.total_weight()))
                 with suppress(SeparationError):  # The usual start then finds the cause, or the maximum.
-                    return newton, measuring.finished(measuring.maximise(start))
+                    return newton, measuring.finished(replace(measuring, tolerance=SETTLED_IF_LARGE).maximise(start))
         return newton, measuring.finished(self.climb(measuring, linear, outcomes))
 
     def climb(self, newton: Newton, linear: Solved, outcomes: Outcomes) -> Optimum:
