@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -35,6 +36,10 @@ def linear(outcome, formula="y ~ x + z + C(g)", change=None, model=lw.ols, **opt
 
 def logistic(log_odds, formula="y ~ x + z", change=None, link=expit):
     return linear(lambda d, e, r: 1 * (r.random(len(e)) < link(log_odds(d, e))), formula, change, lw.logit)
+
+
+def by(model, outcome, **options):
+    return linear(outcome, "y ~ x + z", model=partial(lw.fit, model), **options)
 
 
 def mean(d):
@@ -73,6 +78,14 @@ SOUND = {
     "a skewed predictor": linear(lambda d, e, r: d["s"] + d["z"] + e, "y ~ s + z"),
     "x beside I(x^2)": linear(lambda d, e, r: d["x"] ** 2 / 5 + e, "y ~ x + I(x^2)"),
     "an interaction": linear(lambda d, e, r: d["x"] * d["g"] + e, "y ~ x * C(g)"),
+    "Poisson": by("poisson", lambda d, e, r: r.poisson(np.exp(1 + risk(d) / 2))),
+    "Poisson, overdispersed": by("poisson", lambda d, e, r: r.negative_binomial(2, expit(-risk(d) / 2 - 1))),
+    "negative binomial": by("negbin", lambda d, e, r: r.negative_binomial(2, expit(-risk(d) / 2 - 1))),
+    "gamma": by("glm", lambda d, e, r: r.gamma(4, np.exp(risk(d) / 2)), family="gamma"),
+    "ordinal": by("ordinal", lambda d, e, r: np.digitize(risk(d) + r.logistic(size=len(e)), [-1, 0, 1])),
+    "multinomial": by(
+        "multinomial", lambda d, e, r: (np.outer([0, 0.5, -0.5], risk(d)) + r.gumbel(size=(3, len(e)))).argmax(axis=0)
+    ),
     "right weights": linear(lambda d, e, r: mean(d) + e / d["w"] ** 0.5, weights="w"),
     "sorted by the outcome": linear(lambda d, e, r: mean(d) + 2 * e, change=sort_by("y")),
     "sorted by a predictor": linear(lambda d, e, r: mean(d) + e, change=sort_by("x")),

@@ -1,4 +1,7 @@
-"""Time and peak memory of whole commands on large files: `large.py [csv|parquet]`. Needs 15 GB of disk."""
+"""Time and peak memory of whole commands on large files: `large.py [csv|parquet] [work ...]`.
+
+It needs 15 GB of disk.
+"""
 
 import sys
 import tempfile
@@ -41,6 +44,7 @@ def write(path, millions):
 
 
 if __name__ == "__main__":
+    WORK = {name: WORK[name] for name in sys.argv[2:]} or WORK
     print(f"| File | {' | '.join(WORK)} |\n|{' --- |' * (len(WORK) + 1)}")
     for name, millions in (("t.parquet", 10), ("t.parquet", 100), ("t.csv", 4), ("t.csv", 40)):
         if sys.argv[1:] and not name.endswith(sys.argv[1]):

@@ -167,6 +167,26 @@ def test_many_thresholds_make_no_false_correlation():
     )
 
 
+def test_a_perfect_gamma_fit_has_no_tests(birthwt):
+    fit = lw.glm("I(exp(age / 10)) ~ age + lwt", birthwt, "gamma")
+    assert "perfect" in notes(fit) and fit.pvalues.isna().all() and "perfect" in fit.explain()
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+@pytest.mark.parametrize("terms", ["C(a) + C(b) + x", "C(b) * x", "0 + C(b, Sum) + offset(x)"])
+def test_leverages_by_look_up_are_those_by_projection(model, terms, random, monkeypatch):
+    data = {"a": random.integers(0, 150, 3000), "b": np.arange(3000) % 120, "x": random.normal(size=3000)}
+    data["y"] = random.poisson(9, 3000)
+
+    def answers():
+        fit = lw.fit(model, f"y ~ {terms}", data, cov="HC3")
+        return [*fit.bse, fit._largest_leverage]
+
+    looked_up = answers()
+    monkeypatch.setattr("leastwise.engine.spreads._FEW_DIRECTIONS", 10**9)
+    close(looked_up, answers(), 9)
+
+
 def test_an_offset_in_least_squares_comes_off_the_outcome(birthwt):
     fit, plain = lw.ols("bwt ~ age + offset(3 * lwt)", birthwt), lw.ols("I(bwt - 3 * lwt) ~ age", birthwt)
     close(fit.coefficients(), plain.coefficients())
@@ -211,6 +231,7 @@ def test_the_check_of_proportional_odds(random):
         (lambda d: lw.poisson("ftv ~ age", d, exposure="smoke"), "smoke is 0"),
         (lambda d: lw.negbin("I(ftv / 2) ~ age", d), "whole number"),
         (lambda d: lw.glm("ftv ~ age", d, "gamma"), "above 0"),
+        (lambda d: lw.glm("y ~ age", d.assign(y=3.1), "gamma"), "constant"),
         (lambda d: lw.glm("ftv ~ age", d, "tweedie"), "family must be"),
         (lambda d: lw.glm("ftv ~ age", d, "poisson", link="probit"), "link must be"),
         (lambda d: lw.glm("ftv ~ age", d, "poisson", trials="age"), "logit"),

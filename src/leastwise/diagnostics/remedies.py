@@ -65,7 +65,11 @@ def _tried(residuals: Residuals, text: str) -> _Trial | None:
     refit = other.sample.fit
     formula, bic = refit.design.formula, refit.measures["bic"]
     if math.isnan(bic):  # There is no true likelihood, as under survey weights.
-        misfit = refit.nobs * math.log(refit.deviance) if refit.estimates_dispersion else refit.deviance / fit.scatter
+        misfit = (
+            refit.nobs * math.log(refit.deviance or 1e-300)
+            if refit.estimates_dispersion
+            else refit.deviance / fit.scatter
+        )
         bic = misfit + math.log(refit.nobs) * refit.solution.total_rank
     if formula.outcome != fit.design.formula.outcome:
         bic += 2 * other.sample.rows.evaluated(formula.outcome.expression).sum()  # The log's Jacobian.

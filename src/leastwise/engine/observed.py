@@ -29,12 +29,13 @@ class Observed(NamedTuple):
     ) -> "Observed":
         """From a `Solution.project` with or without the directions, and derivatives at a weight of 1."""
         weight = rows.each_weight if slope is None else rows.each_weighted(slope)
-        leverage = solution.spread(rows, table[1:]) if len(table) > 1 else np.zeros(0)
-        if len(table) > 1 and weight is not None:
-            leverage *= weight
-            if slope is not None:  # The directions are those of the last step but one, and as far from exact.
-                leverage[leverage > 1 - 1e-6] = 1
-        return Observed(table[0], mean, residual, rows.each_weighted(score), weight, table[1:], leverage)
+        seen = Observed(table[0], mean, residual, rows.each_weighted(score), weight, table[1:], np.zeros(0))
+        return seen.with_spread(solution.spread(rows, table[1:]), slope is None) if len(table) > 1 else seen
+
+    def with_spread(self, spread: Array, exact: bool) -> "Observed":
+        """Given leverages at weight 1. An iteration's directions are those of its last step but one, so not `exact`."""
+        leverage = self.weighted(spread)
+        return self._replace(leverage=leverage if exact else np.where(leverage > 1 - 1e-6, 1.0, leverage))
 
     def weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

@@ -15,7 +15,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
 from leastwise.design.needs import frame_for_new
 from leastwise.design.rows import Rows
-from leastwise.engine.observed import FULL_LEVERAGE
+from leastwise.engine.spreads import Spreads
 from leastwise.errors import Note, announce, require_alpha, warn
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Column, Need, Table
@@ -96,11 +96,14 @@ def frame_to_predict(
 def largest_leverage(fit: Fit, frame: ModelFrame) -> float:
     """Among rows of leverage below 1, and at weight 1, so that it measures position alone."""
 
-    def work(rows: Rows) -> list[float]:
-        seen = fit.observe(rows, leverages=True)
-        return [float(fit.solution.spread(rows, seen.gradient)[seen.leverage < FULL_LEVERAGE].max(initial=0))]
+    spreads = Spreads(fit.solution)
 
-    return max(frame.reduce(work, extra_width=fit.solution.rank)) or np.inf
+    def work(rows: Rows) -> list[float]:
+        spread = spreads(rows)
+        usual = fit.observe(rows).with_spread(spread, exact=False).leverage < 1
+        return [float(spread[usual].max(initial=0))]
+
+    return max(frame.reduce(work, extra_width=spreads.width)) or np.inf
 
 
 def table_keys(fit: Fit, intervals: bool) -> list[Key]:

@@ -71,12 +71,14 @@ def clustered(fit: Scored, frame: ModelFrame, name: str, survey: bool) -> tuple[
         sampled = count if column.declared else len(column.levels)
         scale, df, label = sampled / (sampled - 1), max(count - solution.column_rank, 1), f"survey, {label}"
 
-    within = cross = None
+    within = cross = root = None
     if isinstance(groups, FactorEffects) and not blind_groups:
         scores += by_group.T @ groups.part(solution.directions)
         errors = sparse().diags_array(groups.variance) @ by_group
-        within, cross = (scale * errors, errors), scale * (errors @ scores)
-    covariance = Covariance(label, df, scale * scores.T @ scores, within, cross, blind, blind_groups)
+        within, cross, root = (scale * errors, errors), scale * errors, scores
+        if len(scores) > groups.size:  # Then the product is smaller than its factors.
+            cross, root = cross @ root, None
+    covariance = Covariance(label, df, scale * scores.T @ scores, within, cross, blind, blind_groups, root)
     return covariance, list(_notes(design, nested, confined, count))
 
 

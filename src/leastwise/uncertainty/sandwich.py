@@ -18,6 +18,7 @@ from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
 from leastwise.engine.groups import FactorEffects
 from leastwise.engine.observed import FULL_LEVERAGE, Observed
+from leastwise.engine.spreads import Spreads
 from leastwise.errors import Note
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.runs import Run, bartlett
@@ -25,7 +26,7 @@ from leastwise.numerics.sums import Tally, cross_product, row_dots
 from leastwise.uncertainty.clusters import clustered
 from leastwise.uncertainty.covariance import Covariance, diagonal_pair
 from leastwise.uncertainty.newey_west import lags_for, newey_west
-from leastwise.uncertainty.scores import NO_LONE_ROWS, LoneRows, Scored, with_stand_ins
+from leastwise.uncertainty.scores import NO_LONE_ROWS, LoneRows, Scored, with_leverages, with_stand_ins
 from leastwise.wording import listed, provided
 
 CovName = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
@@ -121,8 +122,10 @@ def _heteroskedastic(
         meat = frame.reduce(lambda rows: cross_product(fit.scores(rows), rows.product("copies")), False, solution.rank)
         return Covariance("", fit.covariance.df, scale * meat), NO_LONE_ROWS
 
+    spreads = Spreads(solution) if adjust else None
+
     def work(rows: Rows) -> tuple[Moments, LoneRows]:
-        seen = fit.observe(rows, leverages=bool(adjust))
+        seen = with_leverages(fit, spreads, rows) if spreads else fit.observe(rows)
         scores, lone = with_stand_ins(fit, rows, seen)
         squares = np.square(scores)
         if adjust:
@@ -130,7 +133,7 @@ def _heteroskedastic(
             squares = adjust(squares, leverage, seen)
         return Moments.of(rows, rows.repeated(squares)), lone
 
-    moments, lone = frame.reduce(work, fit.gram.precise, solution.rank * bool(adjust))
+    moments, lone = frame.reduce(work, fit.gram.precise, spreads.width if spreads else 0)
     gram, root = moments.gram(solution.design, lenient=True), solution.raw[:, solution.directions]
     meat = root.T @ gram.raw @ root
     if gram.by_group is None or not isinstance(groups, FactorEffects):

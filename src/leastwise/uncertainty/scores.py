@@ -11,6 +11,7 @@ from leastwise.design.moments import Gram
 from leastwise.design.rows import Rows
 from leastwise.engine.observed import FULL_LEVERAGE, Observed
 from leastwise.engine.solution import Solution
+from leastwise.engine.spreads import Spreads
 from leastwise.numerics.doubledouble import Array
 from leastwise.uncertainty.covariance import Covariance
 
@@ -64,3 +65,8 @@ def with_stand_ins(fit: Scored, rows: Rows, seen: Observed) -> tuple[Array, Lone
     scores = seen.score.copy()
     scores[lone] = np.sqrt(fit.scatter) * seen.roots[lone]
     return scores, LoneRows(len(lone), rows.take(lone[:_ROWS_NAMED]).positions)
+
+
+def with_leverages(fit: Scored, spreads: Spreads, rows: Rows) -> Observed:
+    """The rows as observed, perhaps without their gradients."""
+    return fit.observe(rows).with_spread(spreads(rows), False) if spreads.by_look_up else fit.observe(rows, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,8 @@ from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.families import LINEAR, Distribution
 from leastwise.engine.links import Link
-from leastwise.errors import RowError
-from leastwise.models.generalised.glm import Glm
+from leastwise.errors import ConstantOutcomeError, Note, RowError
+from leastwise.models.generalised.glm import Glm, Outcomes
 from leastwise.models.generalised.glm_fit import GlmFit
 from leastwise.models.ols import Ols
 from leastwise.numerics.doubledouble import Array
@@ -46,13 +47,25 @@ class GammaFit(GlmFit):
     def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
         """From the gamma with a new row's mean and variance, at the tails that Student's t calls for."""
         mean, error = self.new_row_moments(linked)
-        shape = 1 / (self.dispersion / self.precision_of(rows) + error / np.square(mean))
+        shape = 1 / np.maximum(self.dispersion / self.precision_of(rows) + error / np.square(mean), 1e-30)
         tail = special.ndtr(special.stdtrit(self.df_resid, alpha / 2))
         return special.gammaincinv(shape, tail) * mean / shape, special.gammainccinv(shape, tail) * mean / shape
 
 
 @dataclass(frozen=True)
-class Gamma(Glm, family="gamma"):
+class Continuous(Glm):
+    def require_varied(self, learned: Learned) -> None:
+        label = learned.frame.design.formula.outcome.label
+        if (ends := learned.ranges.get(label)) and ends[0] == ends[1]:
+            raise ConstantOutcomeError(f"The outcome {label} is constant in the rows used. Check the column.")
+
+    def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:
+        if not fit.dispersion > 0:
+            yield Note("The fit is perfect, so no error can be estimated and tests have no meaning.", serious=True)
+
+
+@dataclass(frozen=True)
+class Gamma(Continuous, family="gamma"):
     fit_type, distribution = GammaFit, Positive()
     links = ("log", "inverse", "identity")
 
@@ -85,7 +98,7 @@ class GaussianFit(GlmFit):
 
 
 @dataclass(frozen=True)
-class Gaussian(Glm, family="gaussian"):
+class Gaussian(Continuous, family="gaussian"):
     fit_type, distribution = GaussianFit, LINEAR.distribution
     links = ("identity", "log", "inverse")
 

@@ -255,6 +255,7 @@ class Glm(Model):
         own, df_resid = self.own_measures(newton.family, sums, outcomes, learned.nobs - rank), learned.nobs - rank
         dispersion, df = 1.0, math.inf
         if self.distribution.estimates_dispersion:
+            own["dispersion"] *= sums.pearson > 1e-14 * null  # Any less is the iteration's own error.
             dispersion, df = own["dispersion"], df_resid or math.nan
         deviance, df_model = max(optimum.deviance, 0.0), rank - linear.spans_constant
         llf = math.nan if learned.frame.mask.survey else self.log_likelihood(learned, deviance, sums.saturated)
