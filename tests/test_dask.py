@@ -23,6 +23,7 @@ TABLE = pd.DataFrame(
 TABLE["g"] = np.array(["north", "east", "south"])[np.arange(ROWS) // 1000]
 TABLE["y"] = (TABLE.x + TABLE.id % 3 + _random.normal(size=ROWS)).mask(TABLE.index % 97 == 0)
 TABLE["won"] = 1 * (TABLE.y > 1)
+TABLE["visits"] = _random.negative_binomial(2, 1 / (1 + np.exp(0.3 * TABLE.x))).clip(max=9)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,15 @@ def client():
 
 def partitioned(cuts):
     return dd.from_delayed([dask.delayed(TABLE[a:b]) for a, b in zip([0, *cuts], [*cuts, ROWS])], meta=TABLE[:0])
+
+
+@pytest.mark.parametrize("model", [lw.poisson, lw.negbin, lw.ordinal, lw.multinomial])
+def test_a_model_that_starts_from_a_sample_runs_on_a_cluster(client, model, monkeypatch):
+    want = model("visits ~ x", TABLE)
+    monkeypatch.setattr("leastwise.design.frame._WORTH_THINNING", 10)
+    fit = model("visits ~ x", partitioned([0, 1, 700, 1501]))
+    close(fit.coefficients()[["estimate", "se"]], want.coefficients()[["estimate", "se"]], 6)
+    assert fit.explain() == want.explain()
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             warn("The outcome is constant, so it is predicted as that constant, and result_ is None.")
             self.result_ = None
             return np.zeros(len(names)), float(counted_rows[0])
-        params = [row["estimate"] or 0.0 for row in self.result_.to_dict()["coefficients"]]
+        params = np.nan_to_num(self.result_.params.to_numpy()).tolist()
         intercept = params.pop(0) if self.fit_intercept else 0.0
         slopes = dict(zip(used, params))
         return np.array([slopes.get(name, 0.0) for name in names]), intercept

@@ -52,9 +52,9 @@ class ModelFrame:
         mask = replace(self.mask, excluded=Mask().excluded, spotless=False)
         return ModelFrame(self.source.holding(block), self.design, mask, self.outcome)
 
-    def thinned(self) -> ModelFrame | None:
+    def thinned(self, reluctance: int = 1) -> ModelFrame | None:
         """A sample of a large table, on which an iteration can get near its end at little cost."""
-        if self.source.size < _WORTH_THINNING or self.only:
+        if self.source.size < _WORTH_THINNING * reluctance or self.only:
             return None
         step, encoder = max(15, self.source.size // _MOST_THINNED) | 1, self.encoder
         blocks = self.source.skim(lambda block: [encoder.select(block)[0].as_block()], step)

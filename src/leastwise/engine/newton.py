@@ -107,7 +107,7 @@ class Newton:
             ]
             return np.asarray(scores[0] @ solution.raw[:, solution.directions] / weight)
 
-        if self.firth or family.link.has_unit:
+        if self.firth or family.link.has_unit or not self.frame.source.is_at_hand:
             return solution.point
         return solution.moved(approach(along_at, solution.rank, float(rounded(near.gram.raw)[one, one]))).point
 

@@ -57,6 +57,9 @@ class Softmax(VectorLikelihood):
     def nearer(self, frame: ModelFrame, near: VectorOptimum, weight: float) -> Array:
         point, directions = near.table[:, 0], near.table[:, 1:]
 
+        if not frame.source.is_at_hand:
+            return point
+
         def along_at(place: Array) -> Array:
             work = partial(self._scores, self.raw_weights(point + directions @ place))
             return np.asarray(

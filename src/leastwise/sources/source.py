@@ -27,6 +27,7 @@ from leastwise.wording import listed, quoted
 T = TypeVar("T")
 
 BLOCK_CELLS = 1000 << 10  # Numbers in a block: within the cache, yet enough that threads seldom wait for the GIL.
+_FEWEST_SKIMMED = 12  # Pieces.
 BLOCK_ROWS = (2048, 65_536)  # The least and the most.
 _PEEK_ROWS = 400
 
@@ -164,15 +165,22 @@ class Source:
             summary: T = (self.scan.runner if self.remote else run_in_turn)(work, some)
         return summary
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether a pass costs little beyond its arithmetic."""
+        return not self.remote and not self.table.paths
+
     def skim(self, summarise: Callable[[Block], T], step: int) -> T:
-        """Like `reduce`, over every `step`-th row. It does not look for changes, so no answer may rest on it."""
-        reader = self.reader
+        """Like `reduce`, over about one row in `step`. It does not look for changes, so no answer may rest on it."""
+        # Where reading is most of the cost, whole pieces are passed over.
+        reader, stride = self.reader, 1 if self.is_at_hand else max(min(step, len(self.pieces) // _FEWEST_SKIMMED), 1)
+        step = step // stride | 1
 
         def work(number: int, piece: Piece) -> Any:
             return merge_all(summarise(block[::step]) for block in reader.batches(number, piece))
 
         with self.placing_errors():
-            summary: T = self.scan.runner(work, self.pieces)
+            summary: T = self.scan.runner(work, self.pieces[::stride])
         return summary
 
     def each(self, work: Callable[[Block], T], width: int) -> Iterator[T]:

@@ -191,6 +191,7 @@ class BinomialFit(GlmFit):
 @dataclass(frozen=True)
 class Binomial(Glm, name="logit", family="binomial"):
     fit_type, distribution = BinomialFit, Proportion()
+    start_quality = 4
     links = ("logit", "probit", "cloglog", "log", "identity")
     refuses = {"weights": AMBIGUOUS_WEIGHTS}
 

@@ -74,6 +74,7 @@ class Glm(Model):
     family: ClassVar[str] = ""
     links: ClassVar[tuple[str, ...]] = ()  # The default first.
     distribution: ClassVar[Distribution]
+    start_quality: ClassVar[int] = 1  # With a better start of its own, a table must be larger for a sample to pay.
     call = "glm"
 
     link: LinkName | None = None
@@ -198,7 +199,7 @@ class Glm(Model):
     def maximise(self, newton: Newton, linear: Solved, outcomes: Outcomes) -> tuple[Newton, Optimum]:
         """A large table starts from the fit to a sample of it, which spares most of the passes."""
         measuring = replace(newton, also=self.measuring(newton.family, outcomes))
-        if not linear.solution.groups.size and (sample := newton.frame.thinned()):
+        if not linear.solution.groups.size and (sample := newton.frame.thinned(self.start_quality)):
             try:
                 near = self.climb(replace(newton, frame=sample, tolerance=SETTLED_AS_A_START), linear, outcomes)
             except LeastwiseError:
