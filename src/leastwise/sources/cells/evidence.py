@@ -6,6 +6,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.sources.cells.arrays import Coded, Instants, Raw, to_numpy
+from leastwise.sources.cells.arrays import Coded, Instants, Raw, to_arrow, to_numpy
 from leastwise.sources.cells.dates import (
     DATE_LIKE,
     ELAPSED,
@@ -38,6 +39,7 @@ from leastwise.sources.cells.spelling import TYPED
 from leastwise.sources.columns import FLOAT_ROUNDING, INTEGER_ROUNDING, Array, Need
 
 _SURELY_NUMERIC = 1000  # With this many distinct numbers and no word, a piece's texts are not kept as levels.
+_FEW_TEXTS = 1000
 _FLOAT_ROUNDINGS = {2: 2.0**-10, 4: 2.0**-23}  # By size in bytes.
 _ERROR = r"^#[A-Z/0]+[!?]$|^Err:\d+$"
 _UNREAD = {"zone name": ZONE_NAME, "measure": MEASURE, "date-like": DATE_LIKE, "notation": NOTATION}
@@ -161,7 +163,22 @@ def looks(texts: Any, missing: Sequence[str] | None, booleans: bool = False) -> 
     """Each look that some of the texts have, and which they are."""
     if len(texts) < 50 and not booleans and missing is None and all(map(PLAIN_WORD.fullmatch, texts.to_pylist())):
         yield "word", np.ones(len(texts), bool)
-        return
+    elif 0 < len(texts) < _FEW_TEXTS and sum(map(len, spelled := texts.to_pylist())) < 50 * _FEW_TEXTS:
+        places = {text: at for at, text in enumerate(sorted(set(spelled)))}
+        order = [places[text] for text in spelled]
+        for look, found in _remembered(tuple(places), None if missing is None else tuple(missing), booleans):
+            yield look, found[order]
+    else:
+        yield from _looks(texts, missing, booleans)
+
+
+@lru_cache(maxsize=64)
+def _remembered(texts: tuple[str, ...], missing: tuple[str, ...] | None, booleans: bool) -> list[tuple[str, Array]]:
+    """Every piece of a factor has the same few texts, and compiling the patterns takes far longer than reading it."""
+    return [(look, found.copy()) for look, found in _looks(to_arrow(texts), missing, booleans)]
+
+
+def _looks(texts: Any, missing: Sequence[str] | None, booleans: bool) -> Iterator[tuple[str, Array]]:
     rest, texts = ~is_missing(texts, missing), in_ascii(texts)
     if has_figures := matches(texts, r"\d|(?i:inf)").any():
         point, comma = is_number(texts, ".") & rest, is_number(texts, ",") & rest
