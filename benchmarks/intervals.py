@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import leastwise as lw
 
-RUNS = int(sys.argv[1]) if sys.argv[1:] else 2000
+RUNS = int(sys.argv[1]) if sys.argv[1:] else 1000
 DESIGNS = {
     "2 normal": lambda random, rows: random.normal(size=(2, rows)),
     "skewed": lambda random, rows: np.exp(0.7 * random.normal(size=(1, rows))) - 1,
