@@ -13,7 +13,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from cases import CASES
+from grouped import CASES
 from timing import Timed
 
 import leastwise
@@ -74,5 +74,7 @@ if __name__ == "__main__":
     titles = [title for title in CASES if not sys.argv[1:] or any(word in title for word in sys.argv[1:])]
     for title in titles:
         # Forking saves the imports, but Polars is four times as slow in a forked process.
-        with multiprocessing.get_context("spawn" if title.startswith(("ols", "correlate")) else "fork").Pool(1) as pool:
+        with multiprocessing.get_context(
+            "spawn" if title.startswith(("ols", "correlate", "per_group", "mixed")) else "fork"
+        ).Pool(1) as pool:
             print(pool.apply(measure, [title]), flush=True)

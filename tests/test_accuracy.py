@@ -98,6 +98,4 @@ def test_double_double_products_keep_thirty_digits(seed, length):
 @pytest.mark.skipif(not CHECKER.exists(), reason="The reference sets are kept outside the project.")
 def test_reference_sets():
     run = subprocess.run([sys.executable, CHECKER], capture_output=True, text=True)
-    *failures, count = run.stdout.splitlines()
-    beyond_the_models = ("field/one-treated-cluster:", "field/two-clusters:")
-    assert "passed" in count and all(line.startswith(beyond_the_models) for line in failures), run.stdout
+    assert run.returncode == 0 and "passed" in run.stdout, run.stdout

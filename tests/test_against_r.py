@@ -57,7 +57,7 @@ def test_heteroskedastic_errors(case, cov, engine):
 @cases()
 def test_newey_west_and_clusters(case, engine):
     close(fitted(case, cov="HAC", lags=3).bse, case["HAC"])
-    close(fitted(case, cluster=case["cluster"]).bse, case["clustered"])
+    close(fitted(case, cluster=case["cluster"], cov="CR1").bse, case["clustered"])
 
 
 @cases()

@@ -39,7 +39,17 @@ CASES = {
     "multinomial": ("multinomial", "grade", {"reference": "mid"}),
 }
 
-every_model = pytest.mark.parametrize("case", CASES)
+# Those whose formula has a further part, which comes last.
+STRUCTURED = {
+    "absorbed": ("ols", "amount", {}, "| site + f"),
+    "absorbed counts": ("poisson", "count", {"exposure": "n"}, "| site"),
+    "iv": ("iv", "amount", {}, "| w ~ lever"),
+    "mixed": ("mixed", "amount", {}, "+ (1 | site) + (1 | f)"),
+    "mixed events": ("mixed", "k", {"family": "binomial", "trials": "n"}, "+ (1 | site)"),
+    "mixed counts": ("mixed", "count", {"family": "negbin", "exposure": "n"}, "+ (1 | site)"),
+}
+every_model = pytest.mark.parametrize("case", [*CASES, *STRUCTURED])
+plain_models = pytest.mark.parametrize("case", CASES)
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +64,18 @@ def data():
     frame["count"] = random.poisson(frame.n / 4 * np.exp(eta) * random.gamma(3, 1 / 3, size))
     frame["revenue"] = frame["count"] * frame.amount
     frame["grade"] = np.array(["low", "mid", "high", "top"])[np.digitize(eta + random.logistic(size=size), [-1, 0, 1])]
-    return frame.assign(f=random.integers(0, 4, size), w=random.uniform(1, 9, size), site=random.integers(0, 40, size))
+    frame = frame.assign(f=random.integers(0, 4, size), w=random.uniform(1, 9, size), site=random.integers(0, 40, size))
+    return frame.assign(lever=frame.w + random.normal(size=size))
+
+
+def spelled(case, right):
+    model, outcome, options, *more = (CASES | STRUCTURED)[case]
+    return model, " ".join([outcome, "~", right, *more]), options
 
 
 def fitted(case, data, right=RIGHT, **more):
-    model, outcome, options = CASES[case]
-    return getattr(lw, model)(f"{outcome} ~ {right}", data, **options, **more)
+    model, formula, options = spelled(case, right)
+    return getattr(lw, model)(formula, data, **options, **more)
 
 
 def figures(table):
@@ -67,7 +83,7 @@ def figures(table):
 
 
 def test_every_model_and_family_has_a_case():
-    assert {model for model, *_ in CASES.values()} == MODELS.keys()
+    assert {model for model, *_ in (*CASES.values(), *STRUCTURED.values())} == MODELS.keys()
     assert {options.get("family", model) for model, _, options in CASES.values()} >= FAMILIES.keys()
 
 
@@ -92,7 +108,8 @@ def test_no_two_modules_share_a_name():
 @every_model
 def test_effects_are_finite_differences_of_predictions(case, data):
     fit = fitted(case, data)
-    shares = data.n if "trials" in CASES[case][2] else None
+    shares = data.n if "trials" in spelled(case, RIGHT)[2] else None
+    data = data.assign(site=-1, f=-1) if "mixed" in case else data.loc[fit.resid.index]  # Averaged over new groups.
 
     def mean(**changes):
         return np.atleast_1d(np.average(fit.predict(data.assign(**changes)), 0, shares))
@@ -138,7 +155,7 @@ def test_every_source_gives_the_same_answer(case, source, data, tmp_path, reques
     for ours, theirs in zip((fit.coefficients(), figures(fit.effects()), predicted), answers):
         close(ours, theirs, 6, 1e-12)
     if source == "dask":
-        close(fit.predict(given).compute(), answers[2], 7)
+        close(fit.predict(given).compute().dropna(), answers[2], 7)
         close(fit.prediction_table(given).compute(), want.prediction_table(data), 6)
 
 
@@ -154,16 +171,16 @@ def test_saving_and_pickling_change_nothing(case, data, tmp_path):
 
 @every_model
 def test_the_command_agrees_with_the_library(case, data, tmp_path):
-    (model, outcome, options), path, saved = CASES[case], tmp_path / "t.csv", tmp_path / "m.json"
+    (model, formula, options), path, saved = spelled(case, RIGHT), tmp_path / "t.csv", tmp_path / "m.json"
     data.to_csv(path, index=False)
     flags = [word for name, value in options.items() for word in (f"--{name}", ",".join(np.atleast_1d(value)))]
-    words = ["fit", path, f"{outcome} ~ {RIGHT}", "--model", model, *flags, "--json", "--save", saved]
+    words = ["fit", path, formula, "--model", model, *flags, "--json", "--save", saved]
     fit, ran = fitted(case, path), CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     assert json.loads(ran.stdout) == fit.to_dict(checks=True)
     scored = pd.read_csv(io.StringIO(CliRunner().invoke(app, ["predict", str(saved), str(path)]).stdout))
     close(scored.filter(regex="^estimate").squeeze(), fit.predict(data), 9)
     case_text = CliRunner().invoke(
-        app, ["predict", str(saved), "--at", "x=0", "g=a", "z=2", *["n=9"] * ("n" in fit.inputs)]
+        app, ["predict", str(saved), "--at", "x=0", "g=a", "z=2", *(f"{n}=3" for n in fit.inputs if n not in "xgz")]
     )
     assert "95% interval" in case_text.stdout
 
@@ -178,7 +195,7 @@ def test_the_report_and_every_plot_can_be_made(case, data, tmp_path):
     assert "goes with" in fit.explain(standardized=True) and "g[T.b]" in repr(lw.table(fit, fit))
 
 
-@every_model
+@plain_models
 @pytest.mark.parametrize("errors", [{}, {"cov": "HC1"}, {"cluster": "site"}], ids=str)
 def test_frequencies_equal_the_expanded_rows(case, errors, data):
     if case == "bayes" and errors:
@@ -223,7 +240,16 @@ def test_an_aliased_column_changes_nothing_else(case, data):
     close(fit.coefficients().dropna(), fitted(case, data, "x + g").coefficients(), 6)
 
 
-@every_model
+@pytest.mark.parametrize("case", STRUCTURED)
+def test_frequencies_equal_the_expanded_rows_under_any_structure(case, data):
+    expanded = data.loc[data.index.repeat(data.n % 3)].reset_index(drop=True)
+    ours, theirs = fitted(case, data.assign(k3=data.n % 3), freq_weights="k3"), fitted(case, expanded)
+    assert (ours.nobs, ours.df_resid) == (theirs.nobs, theirs.df_resid)
+    for call in (lambda fit: fit.coefficients(), lambda fit: figures(fit.effects()), lambda fit: fit.aic):
+        close(call(ours), call(theirs), 4, 1e-9)
+
+
+@plain_models
 def test_what_a_model_lacks_is_refused_by_name(case, data):
     fit, (model, outcome, options) = fitted(case, data, "x"), CASES[case]
     members = ("rsquared", "theta", "thresholds", "draws", "steps", "adjustment", "anova")

@@ -41,7 +41,7 @@ def test_generalised_linear_models(r, engine):
         agree(getattr(classical, name), r[name])
     for cov in ("HC0", "HC3"):
         agree(fit(cov=cov).bse, r[cov])
-    agree(fit(cluster=r["cluster"]).bse, r["clustered"])
+    agree(fit(cluster=r["cluster"], cov="CR1").bse, r["clustered"])
     predicted = classical.prediction_table(data[:5])
     agree(predicted["estimate"], r["predicted"])
     agree(predicted["se"], r["predicted_se"])
@@ -66,7 +66,7 @@ def test_ordinal(r, engine):
     agree(lw.ordinal(r["formula"], data, **r["options"], cov="HC0").bse, r["HC0"])
     groups = data[r["cluster"]].nunique()
     scale = np.sqrt(groups / (groups - 1) * (fit.nobs - 1) / fit.df_resid)
-    agree(lw.ordinal(r["formula"], data, **r["options"], cluster=r["cluster"]).bse / scale, r["unscaled"])
+    agree(lw.ordinal(r["formula"], data, **r["options"], cluster=r["cluster"], cov="CR1").bse / scale, r["unscaled"])
 
 
 @each("multinomial")

@@ -1,6 +1,7 @@
 """Tests, effects, adjustment, comparison and validation, against refits, exact algebra and simulation."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -33,9 +34,11 @@ def test_hypotheses_written_as_text(penguins, engine):
         assert np.isnan(fit.test("Intercept = 0", "2 * Intercept = 0").p)
 
 
-def test_more_hypotheses_than_clusters_have_no_test(penguins):
-    fit = lw.ols(f"{MASS} + species + sex", penguins, cluster="year")
-    assert np.isnan(fit.fvalue) and fit.bse.notna().all() and "3 clusters" in notes(fit)
+@pytest.mark.parametrize("cov", [None, "CR1"])
+@pytest.mark.filterwarnings("ignore:Few clusters")
+def test_more_hypotheses_than_clusters_have_no_test(cov, penguins):
+    fit = lw.ols(f"{MASS} + species + sex", penguins, cluster="year", cov=cov)
+    assert np.isnan(fit.fvalue) and fit.bse.notna().all() and "Few clusters" in notes(fit)
 
 
 @pytest.mark.parametrize("clusters", ["firm", "industry"])
@@ -44,7 +47,7 @@ def test_a_factor_nested_in_the_clusters(clusters, random, engine):
     data = pd.DataFrame(
         {"firm": firm, "industry": firm // 2, "x": random.normal(size=400), "y": random.normal(size=400)}
     )
-    fit, count = lw.ols("y ~ x + C(firm)", data, cluster=clusters), data[clusters].nunique()
+    fit, count = lw.ols("y ~ x + C(firm)", data, cluster=clusters, cov="CR1"), data[clusters].nunique()
     dx = data.x - data.groupby("firm").x.transform("mean")
     scores = (dx * fit.resid).groupby(data[clusters]).sum()
     se = np.sqrt(scores @ scores * count / (count - 1) * 399 / 398) / (dx @ dx)
@@ -291,10 +294,12 @@ def test_a_comparison_crossed_with_its_own_column_is_a_jump(graded):
     assert f"Right where x is -0.5, having x > -0.5 goes with {jump:.4f} higher" in fit.explain()
 
 
-def test_a_level_within_one_cluster_is_pointed_out(graded, engine):
+def test_a_level_within_one_cluster_has_no_error(graded, engine):
     data = graded.assign(g=np.where(graded.index % 40, graded.k, 9), c=graded.index % 40)
-    with pytest.warns(lw.LeastwiseWarning, match="levels of g lies within one cluster: '9'"):
-        lw.ols("e ~ x + C(g)", data, cluster="c")
+    with warnings.catch_warnings(action="ignore"):
+        fit = lw.ols("e ~ x + C(g)", data, cluster="c")
+    assert fit.bse.isna().tolist() == [name == "C(g)[T.9]" for name in fit.bse.index]
+    assert "standard error" in notes(fit)
 
 
 def test_sentences_hold_no_nan_and_no_odds_of_zero(graded):
@@ -327,7 +332,9 @@ def test_newey_west_is_the_same_however_the_levels_are_held(lags, random, monkey
     refused(lambda: loaded.test("C(g)[T.1] = C(g)[T.2]"), "fitted rows")
 
 
-@pytest.mark.parametrize("options", [{}, {"cov": "HC0"}, {"cov": "HC3"}, {"cov": "HAC"}, {"cluster": "c"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"cov": "HC0"}, {"cov": "HC3"}, {"cov": "HAC"}, {"cluster": "c", "cov": "CR1"}]
+)
 @pytest.mark.parametrize("unit", [1e-14, 1e30])
 def test_no_answer_depends_on_the_weights_unit(options, unit, random):
     data = {name: random.normal(size=900) for name in "xy"} | {"g": np.arange(900) % 120, "c": np.arange(900) // 3}

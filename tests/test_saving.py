@@ -17,14 +17,20 @@ MODELS = {
         "bwt ~ . - low - smoke + C(shelf)",
         data.assign(shelf=data.index // 1.5)[["bwt", "age", "low", "smoke", "shelf", "ftv"]],
         cluster="ftv",
+        cov="CR1",
     ),
     "logit": lambda data: lw.logit("low ~ lwt + lower(race) + I(age > 30)", data, firth=True, units={"lwt": "lb"}),
     "bayes": lambda data: lw.bayes("bwt ~ lwt + race", data, priors={"lwt": lw.Normal(4, 2)}),
     "negbin": lambda data: lw.negbin("ftv ~ lwt + race", data, exposure="age"),
     "trials": lambda data: lw.glm("ftv ~ lwt", data, "binomial", link="cloglog", trials="age"),
     "gamma": lambda data: lw.glm("bwt ~ lwt + race", data, "gamma", survey_weights="age"),
-    "ordinal": lambda data: lw.ordinal("ftv ~ lwt + race", data, cluster="age"),
+    "ordinal": lambda data: lw.ordinal("ftv ~ lwt + race", data, cluster="age", cov="CR1"),
     "multinomial": lambda data: lw.multinomial("race ~ lwt + smoke", data, reference="white", freq_weights="age"),
+    "absorbed": lambda data: lw.poisson("ftv ~ lwt | race + smoke^low", data),
+    "mixed": lambda data: lw.mixed("bwt ~ lwt + (1 + scale(lwt) | race) + (1 | age)", data),
+    "events": lambda data: lw.mixed("low ~ lwt + (1 | age)", data, "binomial"),
+    "weak": lambda data: lw.iv("bwt ~ smoke | lwt ~ age + race", data, cluster="ftv"),
+    "groups": lambda data: lw.per_group("bwt ~ lwt + I(ftv > 2)", data, ["race", "smoke"]),
 }
 
 
@@ -41,8 +47,8 @@ def test_a_loaded_model_summarises_and_predicts_exactly_as_before(name, birthwt,
     assert type(loaded) is type(fit) and loaded.summary() == fit.summary() and loaded.notes == fit.notes
     pd.testing.assert_frame_equal(loaded.prediction_table(new), fit.prediction_table(new), check_exact=True)
     pd.testing.assert_frame_equal(loaded.coefficients(), fit.coefficients(), check_exact=True)
-    for needs_rows in (lambda: loaded.resid, loaded.check, loaded.effects, loaded.plot):
-        refused(needs_rows, "rows")
+    for member in ("predict", "check", "effects", "plot")[: 1 if name == "groups" else None]:
+        refused(getattr(loaded, member), "rows")
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "m.json").read_text()
 

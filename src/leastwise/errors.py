@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from types import FrameType
 
@@ -59,7 +59,7 @@ class Note:
 
     text: str
     serious: bool = False
-    code: str = ""  # For a program that must tell this note from others.
+    code: str = field(default="", compare=False)  # For a program that must tell this note from others.
 
     def __str__(self) -> str:
         return printable(self.text)

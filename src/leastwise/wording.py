@@ -53,6 +53,11 @@ def significant(value: float, digits: int = 2) -> str:
     return f"{float(f'{value:.{digits}g}'):.10g}"
 
 
+def df_text(df: float) -> str:
+    """Degrees of freedom that were estimated need not be whole."""
+    return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
+
+
 def p_figure(p: float) -> str:
     return "NaN" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 

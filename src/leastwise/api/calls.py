@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from leastwise.contract.fitting import fit_table
+from leastwise.api.per_group.group_fits import fit_groups
+from leastwise.api.per_group.group_result import PerGroupResult
+from leastwise.contract.fitting import fit_table, prepare
 from leastwise.contract.model import create
 from leastwise.engine.links import LinkName
 from leastwise.errors import LeastwiseError, announce
@@ -14,13 +16,16 @@ from leastwise.models.generalised.binomial import LogisticResult
 from leastwise.models.generalised.glm import FamilyName
 from leastwise.models.generalised.glm_fit import GeneralisedResult
 from leastwise.models.generalised.negbin import NegativeBinomialResult
+from leastwise.models.iv import InstrumentedResult
+from leastwise.models.mixed.mixed_model import MixedFamily
+from leastwise.models.mixed.mixed_result import MixedResult
 from leastwise.models.multinomial import MultinomialResult
 from leastwise.models.ols import LinearResult
 from leastwise.models.ordinal import OrdinalResult
 from leastwise.present.text import Naming
 from leastwise.results.reproduction import command_for
 from leastwise.results.result import Result, result_of
-from leastwise.sources import open_table
+from leastwise.sources import Source, open_table
 from leastwise.uncertainty.sandwich import CovName
 
 
@@ -38,12 +43,43 @@ def fit(
     chosen, table = create(model, options), open_table(data)
     given = Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
     ((fitted, frame),) = fit_table(chosen, [formula], table, exclude)
-    used, scan = fitted.design.formula.columns, frame.source.scan
-    if unused := [name for name in (*given.units, *given.labels) if name not in used]:
-        table.names([*used, *unused])  # Refuses a misspelt column.
-    naming = Naming({**scan.units, **given.units}, {**scan.labels, **given.labels})
+    naming = _with_stated(given, frame.source, fitted.design.formula.columns)
     announce(fitted.notes)
     return result_of(fitted, frame, naming, command_for(fitted, frame, data, given))
+
+
+def per_group(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    model: str = "ols",
+    exclude: Any = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
+) -> PerGroupResult:
+    """Fit `model` within each group of the column or columns `by`, with that call's options.
+
+    A group that cannot be fitted is listed in `failed`, and stops nothing.
+    """
+    keys = tuple(dict.fromkeys(by)) if isinstance(by, list | tuple) else (by,)
+    if not keys or not all(isinstance(name, str) and name for name in keys):
+        raise LeastwiseError('by takes the name of a column, or a list of them, as in by="store".')
+    chosen, given = create(model, options), Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
+    (parsed,), source, excluded = prepare(chosen, [formula], open_table(data), exclude, cast(tuple[str, ...], keys))
+    if shared := {*keys} & {*parsed.columns}:
+        raise LeastwiseError(f"{min(shared)} names the groups, so it is constant in each. Remove it from the formula.")
+    fits, rows = fit_groups(chosen, parsed, source, excluded, cast(tuple[str, ...], keys))
+    announce(fits.notes)
+    return PerGroupResult(fits, rows, _with_stated(given, source, parsed.columns))
+
+
+def _with_stated(given: Naming, source: Source, used: Sequence[str]) -> Naming:
+    """With the units and labels that the data itself states."""
+    if unused := [name for name in (*given.units, *given.labels) if name not in used]:
+        source.table.names([*used, *unused])  # Refuses a misspelt column.
+    return Naming({**source.scan.units, **given.units}, {**source.scan.labels, **given.labels})
 
 
 def _texts_by_column(option: str, texts: Any) -> Mapping[str, str]:
@@ -63,7 +99,7 @@ def ols(
     survey_weights: str | None = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -72,7 +108,8 @@ def ols(
 
     `data` is a path, a list of paths, a pandas, Polars or Dask frame, an Arrow stream or a dict of columns.
     `weights` are precisions, `freq_weights` count identical rows, and `survey_weights` say how many in a population
-    each row stands for. They and `cluster` name columns. `cov` is "classical", "HC0" to "HC3", or "HAC" with `lags`.
+    each row stands for. They name columns. `cov` is "classical", "HC0" to "HC3", or "HAC" with `lags`. `cluster` names
+    one column or two, and `cov` is then "CR1" or "CR2", or chosen for you. Factors after a `|` are absorbed.
     `exclude` lists rows by their label in a pandas frame, and otherwise by position from 0.
     """
     return cast(LinearResult, fit("ols", **locals()))
@@ -90,7 +127,7 @@ def logit(
     survey_weights: str | None = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -118,7 +155,7 @@ def glm(
     survey_weights: str | None = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -141,7 +178,7 @@ def poisson(
     survey_weights: str | None = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -164,7 +201,7 @@ def negbin(
     survey_weights: str | None = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -182,7 +219,7 @@ def ordinal(
     freq_weights: str | None = None,
     survey_weights: str | None = None,
     cov: CovName | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -200,13 +237,58 @@ def multinomial(
     freq_weights: str | None = None,
     survey_weights: str | None = None,
     cov: CovName | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> MultinomialResult:
     """Fit unordered outcomes, each against `reference`, which is otherwise the first."""
     return cast(MultinomialResult, fit("multinomial", **locals()))
+
+
+def mixed(
+    formula: str,
+    data: Any,
+    family: MixedFamily = "gaussian",
+    *,
+    reml: bool = True,
+    points: int | None = None,
+    event: object = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cov: CovName | None = None,
+    cluster: str | Sequence[str] | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> MixedResult:
+    """Fit a model with random terms, such as `y ~ x + (1 + x | subject)`.
+
+    The gaussian family is fitted by REML unless `reml` is false. The others are fitted by maximum likelihood, with as
+    many `points` of quadrature as one random effect needs; `points=1` is Laplace's approximation.
+    """
+    return cast(MixedResult, fit("mixed", **locals()))
+
+
+def iv(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cov: CovName | None = None,
+    lags: int | None = None,
+    cluster: str | Sequence[str] | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> InstrumentedResult:
+    """Fit by two-stage least squares. In `y ~ w | x ~ z`, z is the instrument for x. The options are as for `ols`."""
+    return cast(InstrumentedResult, fit("iv", **locals()))
 
 
 def bayes(

@@ -1,6 +1,7 @@
 """The names that `import leastwise` gives."""
 
-from leastwise.api.calls import bayes, fit, glm, logit, multinomial, negbin, ols, ordinal, poisson
+from leastwise.api.calls import bayes, fit, glm, iv, logit, mixed, multinomial, negbin, ols, ordinal, per_group, poisson
+from leastwise.api.per_group.group_result import PerGroupResult
 from leastwise.api.reading import read
 from leastwise.api.several import Records, compare, compare_records, correlate, correlate_records, load, table
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, LeastwiseWarning, SeparationError
@@ -8,6 +9,8 @@ from leastwise.models.bayes import BayesianResult, Normal
 from leastwise.models.generalised.binomial import LogisticResult
 from leastwise.models.generalised.glm_fit import GeneralisedResult
 from leastwise.models.generalised.negbin import NegativeBinomialResult
+from leastwise.models.iv import InstrumentedResult
+from leastwise.models.mixed.mixed_result import MixedResult
 from leastwise.models.multinomial import MultinomialResult
 from leastwise.models.ols import LinearResult
 from leastwise.models.ordinal import OrdinalResult
@@ -17,14 +20,17 @@ __all__ = [
     "BayesianResult",
     "ConstantOutcomeError",
     "GeneralisedResult",
+    "InstrumentedResult",
     "LeastwiseError",
     "LeastwiseWarning",
     "LinearResult",
     "LogisticResult",
+    "MixedResult",
     "MultinomialResult",
     "NegativeBinomialResult",
     "Normal",
     "OrdinalResult",
+    "PerGroupResult",
     "Records",
     "Result",
     "SeparationError",
@@ -35,12 +41,15 @@ __all__ = [
     "correlate_records",
     "fit",
     "glm",
+    "iv",
     "load",
     "logit",
+    "mixed",
     "multinomial",
     "negbin",
     "ols",
     "ordinal",
+    "per_group",
     "poisson",
     "read",
     "table",

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from leastwise.api.per_group.group_result import PerGroupResult
+from leastwise.api.per_group.group_saving import groups_from
 from leastwise.contract.fitting import fit_table
 from leastwise.contract.model import create
 from leastwise.errors import LeastwiseError, Note, announce
@@ -73,7 +75,7 @@ def correlate_records(data: Any, columns: Sequence[str] | None = None, *, alpha:
     return Records(as_records(found), list(notes))
 
 
-def load(path: str | os.PathLike[str]) -> Result:
+def load(path: str | os.PathLike[str]) -> Any:
     """A model written by `save`. It summarises and predicts as before, and has no rows."""
     try:
         text = local_path(path).read_bytes()
@@ -81,4 +83,11 @@ def load(path: str | os.PathLike[str]) -> Result:
         raise LeastwiseError(
             f"Cannot read {quoted(path, 200)}: {getattr(error, 'strerror', error)}. Give the path of a saved model."
         ) from None
-    return loaded(*saving.loads(text, quoted(path, 200)))
+    return saving.loads(text, quoted(path, 200), _opened)
+
+
+def _opened(saved: dict[str, Any]) -> Result | PerGroupResult:
+    if "per_group" not in saved:
+        return loaded(*saving.model_from(saved))
+    fits, naming = groups_from(saved["per_group"])
+    return PerGroupResult(fits, None, naming)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import leastwise
-from leastwise.api.public import LinearResult, Records, compare_records, correlate_records, load
+from leastwise.api.public import LinearResult, Records, compare_records, correlate_records, load, per_group
 from leastwise.api.public import fit as fit_model
 from leastwise.cli.options import Alpha, Data, Json, Modelling, assignments, modelling, reader, with_flags
 from leastwise.errors import LeastwiseError, LeastwiseWarning, Note, announce, require_alpha
@@ -43,6 +43,7 @@ def fit(
     formula: Annotated[str, Argument(help='Such as "y ~ x + C(group)".', show_default=False)],
     chosen: Modelling,
     read: Callable[[Any], Any],
+    by: Annotated[list[str] | None, Option(help="Fit within each group of this column.", metavar="COLUMN")] = None,
     unit: Annotated[list[str] | None, Option(help="A column's unit.", metavar="COLUMN=UNIT")] = None,
     label: Annotated[list[str] | None, Option(help="What to call a column.", metavar="COLUMN=TEXT")] = None,
     checks: Annotated[bool, Option(help="Check the assumptions, and say what the fit means.")] = True,
@@ -55,7 +56,7 @@ def fit(
     alpha: Alpha = 0.05,
     plot: Annotated[str | None, _file("Draw to a .png, .svg or .pdf.")] = None,
     plot_kind: Annotated[
-        str, Option(help="fit, diagnostics, coefficients, effects, adjustment, calibration or posterior.")
+        str, Option(help="fit, diagnostics, coefficients, effects, adjustment, calibration, groups or posterior.")
     ] = "fit",
     report: Annotated[str | None, _file("Write an HTML report.")] = None,
     save: Annotated[str | None, _file("Save the model, for leastwise predict.")] = None,
@@ -70,8 +71,18 @@ def fit(
     for path in outputs:
         refuse_overwriting(path, [local_path(data)])
     units, labels = assignments("--unit", unit), assignments("--label", label)
+    model, options = chosen.for_formulas(formula)
+    if by and (explain or standardized or steps or report):
+        raise LeastwiseError(
+            "--explain, --standardized, --steps and --report are for one fit. Drop them, or drop --by."
+        )
     with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):  # The notes are part of what is printed.
-        result = fit_model(chosen.model, formula, read(data), units=units, labels=labels, **chosen.options)
+        options |= {"units": units, "labels": labels}
+        result: Any = (
+            per_group(formula, read(data), by, model=model, **options)
+            if by
+            else fit_model(model, formula, read(data), **options)
+        )
     extras = {}
     if explain or standardized:
         extras["explanation"] = result.explain(standardized=standardized, alpha=alpha)
@@ -80,7 +91,10 @@ def fit(
             raise LeastwiseError("--steps works a least-squares fit. Drop it, or drop --model.")
         extras["steps"] = result.steps(alpha)
     if as_json:
-        print(json.dumps(result.to_dict(alpha, checks=checks) | extras, allow_nan=False, indent=1))
+        record = result.to_dict(alpha) if by else result.to_dict(alpha, checks=checks)
+        print(json.dumps(record | extras, allow_nan=False, indent=1))
+    elif by:
+        print(result.summary(alpha))
     else:
         print(result.summary(alpha, checks=checks, meaning=checks and "explanation" not in extras))
         for name, text in extras.items():
@@ -142,7 +156,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare models on the rows that all of them use."""
-    found = compare_records(chosen.model, formulas, read(data), **chosen.options)
+    model, options = chosen.for_formulas(*formulas)
+    found = compare_records(model, formulas, read(data), **options)
     if not as_json:
         for number, row in enumerate(found.rows):
             print(printable(f"({number + 1}) {row.pop('formula')}"))

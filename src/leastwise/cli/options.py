@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from leastwise.api.public import Normal, read
 from leastwise.errors import LeastwiseError
+from leastwise.formula import parse
 from leastwise.formula.tokens import split_assignment
 from leastwise.wording import quoted
 
@@ -55,25 +56,42 @@ def reader(
     return functools.partial(read, **options)
 
 
+_FAMILIES = {"ols": None, "glm": None, "logit": "binomial", "poisson": "poisson", "negbin": "negbin"}
+
+
 class Modelling(NamedTuple):
     model: str
     options: dict[str, Any]
 
+    def for_formulas(self, *texts: str) -> "Modelling":
+        """Random terms and instruments choose their own model."""
+        formulas, model, options = list(map(parse, texts)), self.model, self.options
+        if any(formula.random for formula in formulas) and model in _FAMILIES:
+            return Modelling("mixed", options | {"family": options["family"] or _FAMILIES[model]})
+        return Modelling("iv", options) if model == "ols" and any(own.instrumented for own in formulas) else self
+
 
 def modelling(
     model: Annotated[
-        str | None, _fitting("ols (the default), logit, poisson, negbin, glm, ordinal, multinomial or bayes.")
+        str | None,
+        _fitting("ols (the default), logit, poisson, negbin, glm, ordinal, multinomial, mixed, iv or bayes."),
     ] = None,
-    family: Annotated[str | None, _fitting("For glm: gaussian, binomial, poisson, negbin or gamma.")] = None,
+    family: Annotated[str | None, _fitting("For glm and mixed: gaussian, binomial, poisson, negbin or gamma.")] = None,
     link: Annotated[str | None, _fitting("For glm: identity, log, logit, probit, cloglog or inverse.")] = None,
     trials: Annotated[str | None, _fitting("What the outcome is a count out of.", metavar="COLUMN")] = None,
     exposure: Annotated[str | None, _fitting("What a rate is per unit of.", metavar="COLUMN")] = None,
     weights: Annotated[str | None, _fitting("Each row's precision.", metavar="COLUMN")] = None,
     freq_weights: Annotated[str | None, _fitting("How many identical rows each one is.", metavar="COLUMN")] = None,
     survey_weights: Annotated[str | None, _fitting("How many each row stands for.", metavar="COLUMN")] = None,
-    cov: Annotated[str | None, _fitting("Standard errors: classical, HC0 to HC3, or HAC.")] = None,
+    cov: Annotated[
+        str | None, _fitting("Standard errors: classical, HC0 to HC3, HAC, or for clusters CR1 or CR2.")
+    ] = None,
     lags: Annotated[int | None, _fitting("Lags for --cov HAC.")] = None,
-    cluster: Annotated[str | None, _fitting("Cluster the standard errors by this column.", metavar="COLUMN")] = None,
+    cluster: Annotated[
+        list[str] | None, _fitting("Cluster the errors by this column; twice for two ways.", metavar="COLUMN")
+    ] = None,
+    reml: Annotated[bool | None, _fitting("For mixed: REML, or maximum likelihood.", "--reml/--no-reml")] = None,
+    points: Annotated[int | None, _fitting("For mixed: points of quadrature. 1 is Laplace's approximation.")] = None,
     exclude: Annotated[list[str] | None, _fitting("Rows to leave out, counting from 0.", metavar="ROW,...")] = None,
     event: Annotated[str | None, _fitting("For logit: the outcome's value to model.")] = None,
     firth: Annotated[bool, _fitting("For logit: Firth's penalty, which fits under separation.", "--firth")] = False,
@@ -91,6 +109,7 @@ def modelling(
         raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
     options |= {"exclude": list(map(int, rows)) or None, "priors": dict(map(_prior, prior or ())) or None}
     options["order"] = order[0].split(",") if order and len(order) == 1 else order or None
+    options["cluster"] = cluster[0] if cluster and len(cluster) == 1 else cluster or None
     return Modelling(model or ("glm" if family else "ols"), options | {"firth": firth or None})
 
 

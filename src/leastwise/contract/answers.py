@@ -50,6 +50,10 @@ class Answer(ABC):
     def predictors(self, rows: Rows) -> list[Array]:
         return [solution.predictor(rows) + rows.design.outcome_centre for solution in self.solutions]
 
+    def moves(self, rows: Rows, derivative: Rows) -> list[Array]:
+        """The slope of each predictor, given that of the rows' columns."""
+        return [solution.predictor(derivative) for solution in self.solutions]
+
     def __call__(self, rows: Rows) -> Array:
         return self.respond(self.predictors(rows))[0]
 

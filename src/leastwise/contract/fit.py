@@ -31,6 +31,7 @@ from leastwise.formula import Expression, Term
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.uncertainty.covariance import Covariance
 from leastwise.uncertainty.sandwich import Sandwich
+from leastwise.wording import listed, provided
 
 Capability = Literal["tests", "leverage", "sums of squares", "intervals for a new row"]
 OutcomeKind = Literal["amount", "event", "category"]
@@ -84,11 +85,11 @@ class Fit(ABC):
         return replace(self, covariance=covariance, notes=(*self.notes, *notes))
 
     def can(self, capability: Capability) -> bool:
-        return capability in self.capabilities
+        return capability in self.capabilities and (capability != "leverage" or self.solution.groups.unseen is None)
 
     def require(self, capability: Capability, what: str) -> None:
         if not self.can(capability):
-            raise LeastwiseError(f"{what} needs {capability}, which a fit by {self.model.name} does not have.")
+            raise LeastwiseError(f"{what} needs {capability}, which this fit by {self.model.name} does not have.")
 
     # The parameters.
 
@@ -126,6 +127,16 @@ class Fit(ABC):
         return self
 
     @property
+    def for_average_group(self) -> Fit:
+        """This fit, predicting for no group in particular."""
+        return replace(self, solutions=tuple(own.at_average_group() for own in self.solutions))
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns within whose groups the errors allow for dependence."""
+        return self.model.clusters
+
+    @property
     def df_resid(self) -> int:
         return self.nobs - self.solution.total_rank
 
@@ -146,6 +157,11 @@ class Fit(ABC):
         return False
 
     @property
+    def tests_by_wald(self) -> bool:
+        """Whether terms are tested by their covariance, rather than by the deviance that they remove."""
+        return self.covariance.robust
+
+    @property
     def dispersion(self) -> float:
         """What the model takes as the variance of a Pearson residual."""
         return 1.0
@@ -160,6 +176,11 @@ class Fit(ABC):
         return self.measures["deviance"]
 
     @property
+    def residual_squares(self) -> float:
+        """What an estimated dispersion is the mean of."""
+        return self.deviance
+
+    @property
     def null_deviance(self) -> float:
         return self.measures["null_deviance"]
 
@@ -167,6 +188,19 @@ class Fit(ABC):
     def likelihood(self) -> tuple[object, ...]:
         """Fits can be compared if this is the same. It starts with a word for the kind."""
         return (self.model.name,)
+
+    def comparable_with(self, others: Sequence[Fit]) -> tuple[Model, str] | None:
+        """If its likelihood cannot be set against theirs: a model whose likelihood can, and a note that says why."""
+        return None
+
+    @property
+    def uncounted_parameters(self) -> int:
+        """Those that its AIC and BIC leave out, by custom."""
+        return 0
+
+    def own_test(self, smaller: Fit) -> tuple[float, float] | None:
+        """The statistic and p-value against a fit whose terms are nested in these, if the usual test does not serve."""
+        return None
 
     def gain_over(self, smaller: Fit) -> float:
         """The chi-square statistic against a fit of fewer terms. NaN if that one is no special case of this."""
@@ -222,6 +256,22 @@ class Fit(ABC):
     def predictions(self, rows: Rows, scale: Scale = "formula") -> dict[str, Array]:
         return {outcome: answer(rows) for outcome, answer in self.answers(scale).items()}
 
+    def predictor(self, rows: Rows) -> Array:
+        """The linear predictor that gives `predictions`, less the outcome's centre."""
+        return self.solution.predictor(rows)
+
+    def intervals(self, rows: Rows, answer: Answer, alpha: float) -> dict[str, Array]:
+        """Of predictions. They are carried across from the link's scale, so that their ends are possible."""
+        covariance, linked = self.covariance, answer.linked(rows)
+        lower, upper = answer.link.carried(*covariance.interval(linked, alpha))
+        if answer.bounded:
+            lower, upper = lower.clip(*answer.bounded.reach), upper.clip(*answer.bounded.reach)
+        found = {"se": covariance.se(linked) * np.abs(answer.link.respond(linked.known)[1])}
+        found |= {"ci_lower": lower, "ci_upper": upper}
+        if self.can("intervals for a new row"):
+            found["pi_lower"], found["pi_upper"] = self.new_row_interval(rows, linked, alpha, answer.link)
+        return found
+
     @property
     def transform(self) -> str | None:
         """The log or root around the outcome, if the scale "original" undoes it."""
@@ -275,6 +325,18 @@ class Fit(ABC):
     def told_chance(self) -> tuple[str, Answer] | None:
         """A probability to give beside a ratio, and what it is of if that needs saying."""
         return None
+
+    @property
+    def held_equal(self) -> str:
+        """What else a coefficient's comparison holds equal, as in "within the same firm"."""
+        return provided(self.design.absorbs, f"within the same {listed(self.design.grouping_labels, 4)}")
+
+    @property
+    def caveat(self) -> str:
+        return (
+            "Association is not causation: unless the predictors were assigned at random, "
+            "something left out of the model may lie behind these results."
+        )
 
     def quantity(self, scale: Scale) -> str:
         """What a prediction is a prediction of."""

@@ -21,17 +21,30 @@ from leastwise.sources.gaps import refuse_gap_codes
 _SMALL_SOLVE = 300  # Columns, not counting the largest factor's.
 
 
-def fit_table(model: Model, texts: Sequence[str], table: Table, exclude: Any = None) -> list[Fitted]:
-    """A fit for each formula, from one reading of the table."""
-    reserved = list(model.named_columns.values())
+def prepare(
+    model: Model, texts: Sequence[str], table: Table, exclude: Any = None, by: Sequence[str] = ()
+) -> tuple[list[Formula], Source, Array]:
+    """The formulas, one reading of their columns and of those in `by`, and the positions to leave out."""
+    reserved = [*model.named_columns.values(), *by]
     formulas = [model.prepared(read_formula(text, table, reserved)) for text in texts]
-    source = select_for(formulas, table, [need for formula in formulas for need in _needs(model, formula)])
+    for formula in formulas:
+        (model.for_comparing(formula) if formulas[1:] else model).require_suitable(formula)
+    needs = [need for formula in formulas for need in _needs(model, formula)]
+    source = select_for(formulas, table, [*needs, *(Need(name, "levels") for name in by)])
     excluded = Mask().excluded
     if exclude is not None:
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         excluded = source.positions_of(rows)
-    fitted = [fit_source(model, f, source, replace(model.mask(f), excluded=excluded)) for f in formulas]
+    return formulas, source, excluded
+
+
+def fit_table(model: Model, texts: Sequence[str], table: Table, exclude: Any = None) -> list[Fitted]:
+    """A fit for each formula."""
+    formulas, source, excluded = prepare(model, texts, table, exclude)
+    fitted = [
+        fit_source(model.for_comparing(f), f, source, replace(model.mask(f), excluded=excluded)) for f in formulas
+    ]
     refuse_gap_codes(source, {name: ends for fit, _ in fitted for name, ends in fit.ranges.items()})
     return fitted
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args
 
@@ -33,6 +33,7 @@ class Model(ABC):
     call: ClassVar[str]
     fit_type: ClassVar[type[Fit]]
     refuses: ClassVar[Mapping[str, str]] = {}  # Options that have no meaning for it, and what to do instead.
+    takes: ClassVar[frozenset[str]] = frozenset()  # Which of the formula's `_PARTS`.
     advice: ClassVar[Mapping[str, str]] = {}  # By check: what to say in place of a fix that it cannot take.
 
     weights: str | None = None
@@ -40,7 +41,7 @@ class Model(ABC):
     survey_weights: str | None = None
     cov: CovName | None = None
     lags: int | None = None
-    cluster: str | None = None
+    cluster: str | Sequence[str] | None = None
 
     def __init_subclass__(cls, name: str = "") -> None:
         if name:
@@ -62,7 +63,13 @@ class Model(ABC):
                     f"{option} takes the name of one column, not a {type(name).__name__}. Add it to the data."
                 )
         require_choice("cov", self.cov or "classical", get_args(CovName))
-        if self.cluster and self.cov not in (None, "classical"):
+        if isinstance(self.cluster, list | tuple) and not 0 < len({*self.cluster}) == len(self.cluster) <= 2:
+            raise LeastwiseError('cluster takes one column, or two different ones, as in cluster=["state", "year"].')
+        if self.cov in ("CR1", "CR2") and not self.cluster:
+            raise LeastwiseError(f"cov={self.cov!r} is for clusters. Name their column in cluster.")
+        if self.survey_weights and len(self.clusters) > 1:
+            raise LeastwiseError("With survey_weights, cluster is the sampling unit. Give one column.")
+        if self.cluster and self.cov not in (None, "classical", "CR1", "CR2"):
             raise LeastwiseError(f"cluster and cov={self.cov!r} each choose the standard errors. Give one of them.")
         if self.survey_weights and (
             others := [name for name in ("weights", "freq_weights", "cov") if vars(self)[name]]
@@ -82,8 +89,29 @@ class Model(ABC):
     @property
     def named_columns(self) -> dict[str, str]:
         """The options that name a column."""
-        names = ("weights", "freq_weights", "survey_weights", "cluster")
-        return {option: vars(self)[option] for option in names if vars(self)[option] is not None}
+        names = ("weights", "freq_weights", "survey_weights")
+        given = {option: vars(self)[option] for option in names if vars(self)[option] is not None}
+        return given | dict(zip(("cluster", "The second cluster"), self.clusters))
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        several = isinstance(self.cluster, list | tuple)
+        return tuple(self.cluster or ()) if several or self.cluster is None else (self.cluster,)  # type: ignore[return-value]
+
+    def require_suitable(self, formula: Formula) -> None:
+        """Refuse the parts of a formula that are another model's."""
+        for part, (what, way_out) in _PARTS.items():
+            if getattr(formula, part) and part not in self.takes:
+                raise LeastwiseError(f"{self.name} takes no {what}. {way_out(self, formula)}")
+
+    def for_comparing(self, formula: Formula) -> Model:
+        """The model for one of several formulas, which may lack what this one is about."""
+        return self
+
+    @property
+    def with_random_terms(self) -> dict[str, Any] | None:
+        """The options of its mixed model, if it has one."""
+        return None
 
     def prepared(self, formula: Formula) -> Formula:
         """The formula with anything that an option adds to it. Refuses one that the model cannot take."""
@@ -92,8 +120,8 @@ class Model(ABC):
         return formula
 
     def mask(self, formula: Formula) -> Mask:
-        weights, required = self.weights or self.survey_weights, (self.cluster,) if self.cluster else ()
-        return Mask(weights, float(bool(self.survey_weights)), self.freq_weights, formula.outcome.trials, required)
+        weights = self.weights or self.survey_weights
+        return Mask(weights, float(bool(self.survey_weights)), self.freq_weights, formula.outcome.trials, self.clusters)
 
     @property
     def counting(self) -> str:
@@ -106,7 +134,7 @@ class Model(ABC):
 
     def sandwich(self, default: CovName = "classical") -> Sandwich:
         survey = bool(self.survey_weights) and self.cov is None
-        return Sandwich(self.cov or default, self.lags, self.cluster, survey)
+        return Sandwich(self.cov or default, self.lags, self.clusters, survey)
 
     def plain(self) -> Self:
         """With classical errors, for a trial fit that needs no others."""
@@ -125,6 +153,20 @@ class Model(ABC):
     def stated(self, formula: Formula) -> dict[str, Any]:
         """`options` as a user would give them."""
         return self.options
+
+
+def _as_mixed(model: Model, formula: Formula) -> str:
+    if (options := model.with_random_terms) is None:
+        return "They are for mixed, whose outcome is an amount, an event or a count. Or give the group as cluster."
+    keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+    return f"Write lw.mixed({formula.text!r}, data{keywords})."
+
+
+_PARTS: dict[str, tuple[str, Callable[[Model, Formula], str]]] = {
+    "random": ("random terms", _as_mixed),
+    "instrumented": ("instruments", lambda _, formula: f"For a linear model, write lw.iv({formula.text!r}, data)."),
+    "absorbed": ("absorbed factors", lambda *_: "Write them as terms, with C(); or for a random term, as (1 | group)."),
+}
 
 
 def create(name: str, options: Mapping[str, Any]) -> Model:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations, product
@@ -15,6 +15,7 @@ from leastwise.design.structure import Part, Structure
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, Variable
 from leastwise.numerics.doubledouble import Array
+from leastwise.sources import Block, Column
 from leastwise.sources.cells.spelling import level_key
 from leastwise.wording import quoted, suggestion
 
@@ -75,6 +76,17 @@ class Factor:
         return np.array(
             [exact[t] if t in exact else self._position_by_key.get(level_key(t), -1) for t in labels], np.intp
         )
+
+    def lookup(self, columns: Mapping[str, Column]) -> Array | None:
+        """The level for each of a source's codes, unless they are the same."""
+        labels = columns[self.column].levels if self.column and self.column in columns else self.levels
+        return None if labels is self.levels or labels == self.levels else np.append(self.find(labels), -1)
+
+    def codes(self, lookup: Array | None, block: Block) -> Array:
+        """A comparison's are worked out once the rows are known. New rows need not name their random group."""
+        if self.column is None or self.column not in block.codes:
+            return np.full(block.size, -1 if self.column else 0)
+        return block.codes[self.column].astype(np.intp) if lookup is None else lookup.take(block.codes[self.column])
 
     def contrasts(self, at: int, full: bool) -> Iterator[tuple[str, Contrast]]:
         label, summed = self.variable.label, self.variable.sum_coded

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from math import comb, prod
 
 import numpy as np
 
 from leastwise.design.coding import Coefficient, Contrast, Factor, coefficients_of, express
 from leastwise.design.expressions import Recurrence
+from leastwise.design.grouping import Grouping
 from leastwise.design.structure import Group, Monomial, Part, Structure
-from leastwise.formula import Expression, Formula, Term
+from leastwise.formula import Expression, Formula, Term, term_columns
 from leastwise.numerics.doubledouble import Array, Real, rounded, zeros
 from leastwise.sources import Column
 
@@ -30,6 +31,8 @@ class Design:
     centres: Array  # What is subtracted from each atom.
     roundings: Array  # The rounding error in each atom that centring hides.
     may_eliminate: bool = True
+    groupings: tuple[Grouping, ...] = ()  # One for each of the formula's.
+    sides: tuple[Design, ...] = ()  # The columns of each random term.
 
     @property
     def formula(self) -> Formula:
@@ -61,6 +64,21 @@ class Design:
     def eliminated_term(self) -> Term | None:
         return None if self.eliminated is None else (self.eliminated_factor.variable,)
 
+    @property
+    def absorbs(self) -> bool:
+        return bool(self.formula.absorbed)
+
+    @cached_property
+    def held(self) -> list[slice]:
+        """Effects that are held by group, and not as columns: where each factor's lie among them all."""
+        sizes = [grouping.size for grouping in self.groupings] if self.absorbs else []
+        sizes += [] if self.eliminated is None else [len(self.eliminated_factor.levels)]
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    @property
+    def grouping_labels(self) -> list[str]:
+        return [grouping.label("^" if self.absorbs else ":") for grouping in self.groupings]
+
     def cells(self, group: Group) -> tuple[int, ...]:
         return tuple(len(self.factors[at].levels) for at in group)
 
@@ -84,7 +102,7 @@ class Design:
 
     @property
     def columns(self) -> list[Coefficient]:
-        """All but the eliminated factor's. If that factor stands in for the intercept, a nameless one is here."""
+        """All but the eliminated factor's. Where a held factor stands in for the intercept, that is nameless."""
         return self._listing[0]
 
     @property
@@ -123,17 +141,28 @@ class Design:
         """Where among all the coefficients each term's lie."""
         counts = dict.fromkeys(self.formula.terms, 0)
         for part in self.structure.parts:
-            counts[part.term] += self.count_columns(part)
+            counts[part.term] += self.count_columns(part) if part.term or not self.absorbs else 0
         ends = list(accumulate(counts.values(), initial=0))
         return {term: range(start, end) for term, start, end in zip(counts, ends, ends[1:])}
+
+    def with_levels(self, values: Array) -> Array:
+        """Coefficients of `columns` as coefficients of `names`, where the eliminated factor's levels do not differ."""
+        if self.eliminated is None:
+            return values
+        place, means = self.level_place, self.levels_are_means
+        return np.concatenate(
+            [values[:place], np.full(len(self.level_codes), values[place] if means else 0.0), values[place + means :]]
+        )
 
     def is_numeric(self, column: str) -> bool:
         """A column that is also a factor, as in C(year) + state:year, can be set only to its levels."""
         return column in self.numbers and all(factor.column != column for factor in self.factors)
 
     def is_tied(self, factor: Factor) -> bool:
-        """Whether a column of the factor is also used as a number, which must then change along with it."""
-        return any(name in atom.columns for atom in self.structure.predictor_atoms for name in factor.variable.columns)
+        """Whether a column of the factor is also used as a number or in a random term, which must change with it."""
+        return any(
+            name in atom.columns for atom in self.structure.predictor_atoms for name in factor.variable.columns
+        ) or (factor.column in term_columns(*self.formula.random_slopes))
 
     def is_date(self, column: str) -> bool:
         return self.numbers[column].kind == "date"
@@ -272,7 +301,9 @@ def _list_columns(
 ) -> tuple[list[Coefficient], int, bool]:
     columns, place, full = list[Coefficient](), 0, False
     for part in structure.parts:
-        if eliminated not in part.full:
+        if structure.formula.absorbed and not part.term:
+            columns.append(Coefficient("", (), structure.one, (), frozenset()))
+        elif eliminated not in part.full:
             columns += coefficients_of(part, structure, factors)
         else:
             place, full = len(columns), part.full[eliminated]

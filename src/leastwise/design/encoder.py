@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 from operator import mul
 
 import numpy as np
@@ -38,10 +39,9 @@ class Encoder:
         moved = self.centres.nonzero()[0].tolist()
         few = 4 * len(moved) < len(self.bare)  # Then one subtraction for each is faster than one for all.
         self.off_centre = [slice(at, at + 1) for at in moved] if few else [slice(len(self.bare))]
-        self.lookups: list[Array | None] = []
-        for factor in design.factors:
-            labels = levels[factor.column].levels if factor.column else factor.levels
-            self.lookups.append(None if labels == factor.levels else np.append(factor.find(labels), -1))
+        self.lookups = [factor.lookup(levels) for factor in design.factors]
+        self.group_lookups = [[factor.lookup(levels) for factor in own.factors] for own in design.groupings]
+        self.sides = [Encoder(side, levels, Mask(), False).columns for side in design.sides]
 
     def _other_columns(self) -> Iterator[str]:
         """Those that calculated features, comparisons and the weights read."""
@@ -93,16 +93,20 @@ class Encoder:
             sources = [self._numbers(block, name) for name in self.names]
             np.concatenate(sources, out=buffer[:count].reshape(-1), casting="unsafe")
         low = np.ones(count) if spotless else buffer[:count].min(axis=1)  # A gap shows here for free.
-        codes = [self._codes(at, block) for at in range(len(design.factors))]
-        kept, counts = tally_faults(self._faults(block, buffer, low, codes), block.size)
+        codes = [factor.codes(lookup, block) for factor, lookup in zip(design.factors, self.lookups)]
+        groups = [
+            grouping.find([factor.codes(lookup, block) for factor, lookup in zip(grouping.factors, lookups)])
+            for grouping, lookups in zip(design.groupings, self.group_lookups)
+        ]
+        kept, counts = tally_faults(self._faults(block, buffer, low, codes, groups), block.size)
         if kept is not None:
             whole, buffer = buffer, np.empty((len(buffer), len(kept)))
             whole[:count].take(kept, axis=1, out=buffer[:count], mode="clip")
             low = buffer[:count].min(axis=1, initial=np.inf)
-            codes = [values[kept] for values in codes]
+            codes, groups = [values[kept] for values in codes], [values[kept] for values in groups]
         high = low if spotless else buffer[:count].max(axis=1, initial=-np.inf)
         columns = dict(zip(self.names, buffer))
-        rows = Rows(design, buffer[len(self.extra) :], codes, None, block, kept)
+        rows = Rows(design, buffer[len(self.extra) :], codes, None, block, kept, groups=groups, sides=self.sides)
         self._require_usable(rows, columns, low.tolist(), high.tolist())
         if self.mask.numbers or self.mask.trials:
             with self.explaining(rows):
@@ -133,24 +137,20 @@ class Encoder:
                 return np.zeros(block.size)
         return block.numbers[name]
 
-    def _codes(self, factor: int, block: Block) -> Array:
-        """A comparison's are worked out once the rows are known."""
-        column, lookup = self.design.factors[factor].column, self.lookups[factor]
-        if column is None:
-            return np.zeros(block.size, np.intp)
-        return block.codes[column].astype(np.intp) if lookup is None else lookup.take(block.codes[column])
-
-    def _faults(self, block: Block, buffer: Array, low: Array, codes: list[Array]) -> Iterator[Fault]:
-        if len(excluded := self.mask.excluded):
-            first, last = excluded.searchsorted([block.start, block.start + block.step * block.size])
-            if first < last:
-                yield "excluded", (), np.isin(block.positions(np.arange(block.size)), excluded[first:last])[None]
+    def _faults(
+        self, block: Block, buffer: Array, low: Array, codes: list[Array], groups: list[Array]
+    ) -> Iterator[Fault]:
+        for reason, positions in (("excluded", self.mask.excluded), ("foregone", self.mask.foregone)):
+            if len(positions):
+                first, last = positions.searchsorted([block.start, block.start + block.step * block.size])
+                if first < last:
+                    yield reason, (), np.isin(block.positions(np.arange(block.size)), positions[first:last])[None]
         if self.mask.spotless:
             return
         if np.isnan(low).any():
             yield "missing", self.names, np.isnan(buffer[: len(self.names)])
         doubtful = {factor.name: values for factor, values in zip(self.design.factors, codes) if values.min() < 0}
-        for name in dict.fromkeys([*doubtful, *self.mask.required]):
+        for name in dict.fromkeys([*doubtful, *self.mask.required, *chain(*self.design.formula.absorbed)]):
             if block.codes[name].min() < 0:
                 yield "missing", [name], block.codes[name][None] < 0
         for at in map(self.names.index, self.mask.weight_columns):
@@ -166,6 +166,9 @@ class Encoder:
         for name, values in doubtful.items():
             if (unseen := (values < 0) & (block.codes[name] >= 0)).any():
                 yield "unseen", [name], unseen[None]
+        for label, values in zip(self.design.grouping_labels, groups if self.design.absorbs else ()):
+            if values.min() < 0:
+                yield "ungrouped", [label], values[None] < 0
 
     def _has_no_count(self, columns: dict[str, Array]) -> Array:
         """A count out of no trials is a mistake to be named, and no reason to drop its row."""
@@ -205,7 +208,24 @@ class Encoder:
                 else:
                     columns = {column: rows.values(column) + (1j * STEP if column == name else 0) for column in used}
                     features[at] = self._product(monomial, columns, atoms).imag / STEP
-        return replace(rows, features=features, constant=False)
+        sides = [partial(side, slope_in=name) for side in rows.sides]
+        return replace(rows, features=features, constant=False, sides=sides)
+
+    def columns(self, of: Rows, slope_in: str | None = None) -> Array:
+        """This design's working columns, or their slopes, for another's rows. NaN where it cannot use one."""
+        design, block = self.design, of.block
+        if design.formula.terms == ((),):
+            return np.full((1, of.size), float(slope_in is None))
+        try:
+            rows = self(block if of.kept is None else of.as_block())
+        except RowError as error:
+            position = error.position if of.kept is None else int(of.positions[error.position])
+            raise RowError(position, error.message) from None
+        found = (self.slopes(rows, slope_in) if slope_in else rows).times(design.to_raw(np.eye(len(design.columns))))
+        if rows.size < of.size:
+            found, usable = np.full((len(found), of.size), np.nan), found
+            found[:, rows.kept] = usable
+        return found
 
     @contextmanager
     def explaining(self, rows: Rows) -> Iterator[None]:

@@ -49,7 +49,7 @@ class ModelFrame:
 
     def holding(self, block: Block) -> ModelFrame:
         """A frame of these fitted rows alone, in memory."""
-        mask = replace(self.mask, excluded=Mask().excluded, spotless=False)
+        mask = replace(self.mask, excluded=Mask().excluded, foregone=Mask().foregone, spotless=False)
         return ModelFrame(self.source.holding(block), self.design, mask, self.outcome)
 
     def thinned(self, reluctance: int = 1) -> ModelFrame | None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from leastwise.design.attendance import attendance, with_combinations, with_informative_groups
 from leastwise.design.coding import Factor
 from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
+from leastwise.design.grouping import Grouping
 from leastwise.design.limits import dense_columns, require_small_design
 from leastwise.design.masking import Census, Mask
 from leastwise.design.moments import Gram, Moments
@@ -18,8 +20,9 @@ from leastwise.design.rows import Rows
 from leastwise.design.structure import MAX_COLUMNS, structure_of
 from leastwise.design.transforms import centred, with_transforms
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import Formula, Variable, spell, term_label
+from leastwise.formula import Expression, Formula, RandomTerm, Variable, side_formula, spell, term_label
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.sums import Tally
 from leastwise.sources import Block, Source
 from leastwise.wording import provided, quoted
 
@@ -49,12 +52,23 @@ def learn(
     centre_outcome: bool = True,
     may_saturate: bool = False,
     also: Callable[[Rows], Any] | None = None,
+    ends: Sequence[float] = (),
+    uncentred: Collection[Expression] = (),
 ) -> Learned:
-    """With `may_saturate`, a row can have a level to itself, as in a table of counts. `also` sums up more."""
+    """With `may_saturate`, a row can have a level to itself, as in a table of counts. `also` sums up more.
+
+    An absorbed level is left out if its outcomes all lie at one of the `ends`. The atoms in `uncentred` stay so.
+    """
     if not source.size:
         raise LeastwiseError("The data has no rows. Give a table with at least one row under its header.")
-    frame = ModelFrame(source, _first_design(source, formula, eliminate), replace(mask, spotless=False), outcome)
-    frame = centred(with_transforms(frame), centre_outcome)
+    design, mask = _first_design(source, formula, eliminate and not formula.groupings), replace(mask, spotless=False)
+    if formula.random:
+        mask = requiring(mask, source, formula.inputs)
+        whole = requiring(mask, source, formula.columns)
+        design = replace(design, sides=tuple(_side_design(source, term, whole) for term in formula.random))
+    frame = centred(
+        with_transforms(with_combinations(ModelFrame(source, design, mask, outcome))), centre_outcome, uncentred
+    )
     factors, grouped = frame.design.factors, may_saturate or bool(mask.copies)
     if mask.survey:
         frame = replace(frame, mask=(mask := replace(frame.mask, survey=_survey_scale(frame))))
@@ -63,10 +77,12 @@ def learn(
             frame, *_count_levels(frame), grouped
         )  # Levels without a row may be all that is too large.
     require_small_design(frame.design)
-    moments, census, (nobs, log_weights), sums = _summarise(frame, also)
+    moments, census, (nobs, log_weights), sums, tallies = _summarise(frame, also, ends)
+    if (informative := with_informative_groups(frame, tallies, ends)) is not frame:
+        frame, (moments, census, (nobs, log_weights), sums, _) = informative, _summarise(informative, also, ends)
     trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census, grouped)
     if trimmed is not frame:
-        frame, moments = trimmed, _summarise(trimmed, None)[0]
+        frame, (moments, _, _, sums, _) = trimmed, _summarise(trimmed, also, ends)
     ranges = dict(zip(frame.encoder.names, zip(census.low.tolist(), census.high.tolist())))
     if tiny := [name for name, (low, high) in ranges.items() if 0 < max(-low, high) < 1e-100]:
         raise LeastwiseError(f"The values of {quoted(tiny[0])} are too small to square. Rescale them to above 1e-100.")
@@ -74,6 +90,22 @@ def learn(
         frame = replace(frame, mask=replace(mask, spotless=True))
     notes = [*source.scan.notes, *census.notes(), *_notes(frame.design)]
     return Learned(frame, moments.gram(frame.design), census["kept"], nobs, log_weights, ranges, notes, sums)
+
+
+def requiring(mask: Mask, source: Source, columns: Sequence[str]) -> Mask:
+    """A mask under which a row needs all these columns."""
+    present = [name for name in columns if name in source.numbers]
+    required = [name for name in columns if name in source.categorical]
+    return replace(mask, present=(*mask.present, *present), required=(*mask.required, *required))
+
+
+def _side_design(source: Source, term: RandomTerm, mask: Mask) -> Design:
+    """The columns of a random term. Centring would change a model in which they are uncorrelated."""
+    frame = ModelFrame(source, _first_design(source, side_formula(term), False), replace(mask, trials=None), False)
+    require_small_design(frame.design)
+    frame = with_transforms(frame)
+    frame = centred(frame, False) if term.correlated and term.terms != ((),) else frame
+    return (_with_levels(frame, *_count_levels(frame), True) if frame.design.factors else frame).design
 
 
 def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
@@ -89,6 +121,7 @@ def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
         centres=np.zeros(len(structure.atoms)),
         roundings=np.zeros(len(structure.atoms)),
         may_eliminate=eliminate,
+        groupings=tuple(Grouping.of(by, [source.categorical[name].levels for name in by]) for by in formula.groupings),
     )
 
 
@@ -115,14 +148,14 @@ def _survey_scale(frame: ModelFrame) -> float:
     return frame.mask.survey * census["kept"] / total
 
 
-def _summarise(frame: ModelFrame, also: Callable[[Rows], Any] | None) -> tuple[Moments, Census, tuple[int, float], Any]:
+def _summarise(frame: ModelFrame, also: Callable[[Rows], Any] | None, ends: Sequence[float]) -> tuple[Any, ...]:
     encoder = frame.encoder
 
-    def work(block: Block) -> tuple[Moments, Census, tuple[int, float], Any]:
+    def work(block: Block) -> tuple[Moments, Census, tuple[int, float], Any, tuple[Tally, ...]]:
         rows, census = encoder.encode(block)
         logs = float(rows.repeated(np.log(rows.kinds["precision"])).sum()) if "precision" in rows.kinds else 0.0
-        sums = also(rows) if also and rows.size else None
-        return Moments.for_least_squares(rows), census, (rows.count, logs), sums
+        sums, tallies = also(rows) if also and rows.size else None, attendance(ends, rows) if rows.groups else ()
+        return Moments.for_least_squares(rows), census, (rows.count, logs), sums, tallies
 
     return frame.source.reduce(work, frame.width())
 
@@ -161,6 +194,10 @@ def _notes(design: Design) -> Iterator[Note]:
     for name, column in design.numbers.items():
         if column.kind == "date":
             yield Note(f"{name} is a date, and counts in days since 1970-01-01{provided(column.unit, ' in UTC')}.")
+    for factor in (factor for grouping in design.groupings for factor in grouping.factors):
+        if (joined := "".join(factor.levels)) != joined.lower() and (twins := _twins(factor.levels, str.lower)):
+            cause = f"The groups {twins} of {factor.column} differ only in case, and were kept apart."
+            yield Note(f"{cause} If they are the same, correct the data.", serious=True)
     for factor in design.factors:
         if len(factor.levels) == 1:
             cause = f"{factor.variable.label} has the one level {quoted(factor.levels[0])} in these rows"

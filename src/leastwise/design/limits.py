@@ -24,7 +24,10 @@ def require_small_design(design: Design) -> None:
         )
         if design.may_eliminate:
             advice += " One factor may have any number of levels, if it is in no interaction and not Sum-coded."
+            advice += " So may any number of absorbed ones, as in y ~ x | firm + year."
         require_few_columns(count, advice)
+    if design.absorbs:
+        require_small_table(design.held[-1].stop, "levels of the absorbed factors", design)
     if design.eliminated is not None:
         factor = design.eliminated_factor
         require_small_table(len(factor.levels), f"levels of {factor.variable.label}", design)

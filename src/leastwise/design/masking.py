@@ -28,6 +28,8 @@ class Mask:
     trials: Expression | None = None  # What the outcome is a count out of.
     required: tuple[str, ...] = ()  # Further columns of levels that must not be missing.
     excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
+    present: tuple[str, ...] = ()  # And further columns of numbers that must not be missing.
+    foregone: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Rows that groups predict perfectly.
     spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
 
     @property
@@ -36,7 +38,7 @@ class Mask:
 
     @property
     def numbers(self) -> list[str]:
-        return [*self.weight_columns, *(self.trials.columns if self.trials else ())]
+        return [*self.weight_columns, *(self.trials.columns if self.trials else ()), *self.present]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Census:
             yield Note(f"Left out {counted(self['weightless'], 'row')} of weight 0.")
         if self["untried"]:
             yield Note(f"Left out {counted(self['untried'], 'row')} with no trials or no exposure.")
+        if count := self["foregone"] + self["ungrouped"]:
+            cause = (
+                "alone in a level, or in levels whose outcomes are all at one extreme. They say nothing of the slopes"
+            )
+            yield Note(f"Left out {counted(count, 'row')} that the absorbed factors predict perfectly: {cause}.")
         if self["excluded"]:
             yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
 

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from leastwise.design.crossings import Crossings, pair_tallies
 from leastwise.design.design import Design
-from leastwise.design.rows import Rows
+from leastwise.design.rows import Rows, raw_sums
 from leastwise.design.structure import Group
 from leastwise.errors import LeastwiseError
-from leastwise.numerics.doubledouble import DD, Array, Real, rounded, zeros
+from leastwise.numerics.doubledouble import DD, Array, Real, rounded, side_by_side, zeros
 from leastwise.numerics.sums import Tally, cross_product
+from leastwise.parallel import merge
 
 
 @dataclass(frozen=True)
 class Gram:
-    """Weighted cross-products. The eliminated factor's own block is diagonal, and is held as a vector."""
+    """Weighted cross-products. A held factor's own block is diagonal, and is kept as a vector."""
 
     raw: Real
     by_group: Real | None = None  # Levels by raw columns. Its column for the constant is each level's weight.
+    crossings: Crossings | None = None  # Of absorbed factors.
 
-    def __add__(self, other: Gram) -> Gram:
-        return Gram(self.raw + other.raw, None if self.by_group is None else self.by_group + other.by_group)
+    def groups_times(self, effects: Array, one: int) -> Real:
+        """Z'WZ times columns of held effects. `one` is the constant's raw column."""
+        assert self.by_group is not None
+        product = self.by_group[:, one, None] * effects
+        return self.crossings.added_to(product, effects) if self.crossings else product
 
     @property
     def precise(self) -> bool:
@@ -35,6 +42,8 @@ class Gram:
 class Moments:
     products: Real  # Of the features.
     tallies: dict[Group, Tally]
+    absorbed: dict[int, dict[Group, Any]] = field(default_factory=dict)  # For each factor, its `Rows.sums`.
+    pairs: dict[tuple[int, int], Any] = field(default_factory=dict)
 
     @staticmethod
     def of(rows: Rows, weights: Array | None) -> Moments:
@@ -50,7 +59,13 @@ class Moments:
                 group: Tally.of(rows.cell(group), [series(*pair) for pair in pairs], prod(rows.design.cells(group)))
                 for group, pairs in rows.design.structure.tallies.items()
             }
-            return Moments(cross_product(features, weights), tallies)
+            if not rows.design.absorbs:
+                return Moments(cross_product(features, weights), tallies)
+            sums = {
+                at: rows.sums(weights, rows.groups[at], grouping.size, groups=False, precisely=True)
+                for at, grouping in enumerate(rows.design.groupings)
+            }
+            return Moments(cross_product(features, weights), tallies, sums, pair_tallies(rows, weights))
 
     @staticmethod
     def for_least_squares(rows: Rows) -> Moments:
@@ -66,9 +81,7 @@ class Moments:
         return bool(((squares < 1e280) & ((squares > 1e-280) | (squares == 0))).all())
 
     def __add__(self, other: Moments) -> Moments:
-        return Moments(
-            self.products + other.products, {g: tally + other.tallies[g] for g, tally in self.tallies.items()}
-        )
+        return Moments(*merge(tuple(vars(self).values()), tuple(vars(other).values())))
 
     def level_weights(self, factor: int) -> Array:
         return np.asarray(rounded(self.tallies[factor,].totals())[0])
@@ -78,13 +91,16 @@ class Moments:
             raise LeastwiseError(
                 "A term's values are too large or too small to square. Rescale its columns to nearer 1."
             )
-        if not self.tallies:
+        if not self.tallies and not self.absorbed:
             return Gram(self.products)
         totals = {group: tally.totals() for group, tally in self.tallies.items()}
         raw = zeros((design.raw_size, design.raw_size), self.products)
         for (a, rows), (b, columns) in combinations_with_replacement(design.groups.items(), 2):
             raw[rows, columns] = block = _block(design, totals, a, b) if b else self.products
             raw[columns, rows] = block.T
+        if self.absorbed:
+            sums = side_by_side([raw_sums(design, own)[0].T for own in self.absorbed.values()]).T
+            return Gram(raw, sums, Crossings.of(design, self.pairs))
         if design.eliminated is None:
             return Gram(raw)
         by_group = zeros((*design.cells((design.eliminated,)), design.raw_size), raw)

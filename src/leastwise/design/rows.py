@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -16,11 +16,12 @@ from leastwise.design.design import Design
 from leastwise.design.expressions import evaluate
 from leastwise.design.structure import Group
 from leastwise.formula import Expression
-from leastwise.numerics.doubledouble import DD, Array, Real
+from leastwise.numerics.doubledouble import DD, Array, Real, side_by_side
 from leastwise.numerics.sums import Tally, sparse
 from leastwise.sources import Block
 
 Kind = Literal["precision", "survey", "copies", "trials"]
+_HELD: Group = (-1,)
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Rows:
     kept: Array | None  # Which rows of the block these are; None for all.
     constant: bool = True  # False for derivatives, whose constant is zero.
     kinds: dict[Kind, Array] = field(default_factory=dict)  # Each kind of weight that the rows have.
+    groups: Sequence[Array] = ()  # Codes for each grouping; -1 for a new group.
+    sides: Sequence[Callable[..., Array]] = ()  # For each random term, its `Encoder.columns`.
 
     @property
     def size(self) -> int:
@@ -48,10 +51,16 @@ class Rows:
         return np.arange(self.size) if self.kept is None else self.kept
 
     @property
-    def group_codes(self) -> Array:
-        """The codes of the eliminated factor."""
-        assert self.design.eliminated is not None
-        return self.codes[self.design.eliminated]
+    def held(self) -> Sequence[Array]:
+        """The codes of the factors in `Design.held`."""
+        at = self.design.eliminated
+        return self.groups if at is None else [self.codes[at]]
+
+    def members(self, values: Array, keys: Array, size: int) -> Any:
+        """The totals of `values` by key and held effect. It is sparse, since a key seldom meets many levels."""
+        spans = self.design.held
+        places = np.tile(keys, len(spans)), np.concatenate([own + span.start for own, span in zip(self.held, spans)])
+        return sparse().csr_array((np.tile(values, len(spans)), places), (size, spans[-1].stop))
 
     @property
     def outcome(self) -> Array:
@@ -133,23 +142,22 @@ class Rows:
         """A copy of these rows as the source gave them."""
         return self.block.take(self.in_block)
 
-    def take(self, which: Array) -> Rows:
-        features = self.features[:, which] if isinstance(self.features, DD) else self.features.take(which, axis=1)
-        weights = None if self.weights is None else self.weights[which]
-        kept = which if self.kept is None else self.kept[which]
-        codes, kinds = [codes[which] for codes in self.codes], {kind: own[which] for kind, own in self.kinds.items()}
-        return Rows(self.design, features, codes, weights, self.block, kept, kinds=kinds)
+    def take(self, which: Array | slice) -> Rows:
+        plain = isinstance(which, np.ndarray) and not isinstance(self.features, DD)
+        return replace(
+            self,
+            features=self.features.take(which, axis=1) if plain else self.features[:, which],
+            codes=[own[which] for own in self.codes],
+            weights=None if self.weights is None else self.weights[which],
+            kept=which if isinstance(which, np.ndarray) and self.kept is None else self.in_block[which],
+            kinds={kind: own[which] for kind, own in self.kinds.items()},
+            groups=[own[which] for own in self.groups],
+        )
 
     def split(self, keys: Array) -> Iterator[tuple[int, Rows]]:
         """The rows that have each key."""
         rows, ends = self.take(keys.astype(np.uint16).argsort(kind="stable")), np.bincount(keys).cumsum().tolist()
-        assert rows.kept is not None
-        for key, (start, end) in enumerate(pairwise([0, *ends])):
-            if end > start:
-                span = slice(start, end)
-                codes, weights = [c[span] for c in rows.codes], None if rows.weights is None else rows.weights[span]
-                features, kinds = rows.features[:, span], {kind: own[span] for kind, own in rows.kinds.items()}
-                yield key, Rows(self.design, features, codes, weights, self.block, rows.kept[span], kinds=kinds)
+        return ((key, rows.take(slice(*span))) for key, span in enumerate(pairwise([0, *ends])) if span[1] > span[0])
 
     def at_level(self, factor: int, level: int) -> Rows:
         codes = [np.full(self.size, level) if at == factor else codes for at, codes in enumerate(self.codes)]
@@ -162,7 +170,7 @@ class Rows:
         return cell
 
     def times(self, weights: Array, by_group: Array | None = None) -> Array:
-        """A row for each column of `weights` (on raw columns) and of `by_group` (on the eliminated factor)."""
+        """A row for each column of `weights` (on raw columns) and of `by_group` (on the held effects)."""
         design, features = self.design, self.floats
         dense = weights[: len(features)].T
         # For two rows, two products with a vector are twice as fast as one with a matrix.
@@ -176,31 +184,40 @@ class Rows:
                         picked *= features[feature]
                     result += picked
         if by_group is not None and self.constant:
-            result += by_group.T.take(self.group_codes, axis=1)
+            for codes, span in zip(self.held, design.held):
+                result += by_group[span].take(codes, axis=0).T
         return result
 
-    def sums(self, values: Array, keys: Array | None = None, size: int = 1, groups: bool = True) -> dict[Group, Any]:
-        """Each raw column times `values`, summed by `keys`. `raw_sums` lays the merged result out."""
-        design, features, tallies = self.design, self.floats, dict[Group, Any]()
+    def sums(
+        self,
+        values: Array | None,
+        keys: Array | None = None,
+        size: int = 1,
+        groups: bool = True,
+        precisely: bool = False,
+    ) -> dict[Group, Any]:
+        """Each raw column times any `values`, summed by `keys`. `raw_sums` lays the merged result out."""
+        design, features, tallies = self.design, self.features if precisely else self.floats, dict[Group, Any]()
         for group, used in design.structure.groups.items():
             if not group and keys is None:
                 tallies[group] = Tally(1, (features @ values)[:, None])
-            elif group == (design.eliminated,):
-                if groups:  # Sparse, since a key seldom meets many levels.
-                    places = np.zeros(self.size, np.intp) if keys is None else keys, self.group_codes
-                    tallies[group] = sparse().csr_array((self.ones * values, places), (size, *design.cells(group)))
-            else:
+            elif group != (design.eliminated,):
                 cells = prod(design.cells(group))
                 key = self.cell(group) if keys is None else keys * cells + self.cell(group) if group else keys
-                tallies[group] = Tally.of(key, [features[feature] * values for feature in used], size * cells)
+                series = [features[feature] if values is None else features[feature] * values for feature in used]
+                tallies[group] = Tally.of(key, series, size * cells)
+        if groups and design.held:
+            tallies[_HELD] = self.members(
+                self.ones * values, np.zeros(self.size, np.intp) if keys is None else keys, size
+            )
         return tallies
 
 
-def raw_sums(design: Design, tallies: Mapping[Group, Any]) -> tuple[Array, Any]:
-    """Keys by raw columns; and as a sparse matrix, keys by levels of the eliminated factor."""
+def raw_sums(design: Design, tallies: Mapping[Group, Any]) -> tuple[Real, Any]:
+    """Keys by raw columns; and as a sparse matrix, keys by held effects."""
     size = tallies[()].size
     tables = [
         tallies[group].totals().reshape(-1, size, prod(design.cells(group))).transpose(1, 0, 2).reshape(size, -1)
         for group in design.groups
     ]
-    return np.hstack(tables), None if design.eliminated is None else tallies.get((design.eliminated,))
+    return side_by_side(tables), tallies.get(_HELD)

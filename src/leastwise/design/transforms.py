@@ -1,6 +1,7 @@
 """What is learnt about the numbers before any product is summed: the transforms' state, and a centre for each atom."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -63,7 +64,7 @@ def _one_degree_more(inner: Expression, state: Recurrence, norm: float, moment: 
     return Recurrence((*shifts, mean + moment / norm), (*norms, norm))
 
 
-def centred(frame: ModelFrame, centre_outcome: bool) -> ModelFrame:
+def centred(frame: ModelFrame, centre_outcome: bool, uncentred: Collection[Expression] = ()) -> ModelFrame:
     """Choose round numbers near the atoms' means, from a few rows. A poor choice costs time, never accuracy."""
     design, encoder = frame.design, frame.encoder
     atoms = design.structure.atoms
@@ -84,6 +85,7 @@ def centred(frame: ModelFrame, centre_outcome: bool) -> ModelFrame:
     mean *= np.abs(mean) > spread / 32  # Near enough to zero, and a subtraction saved.
     centres = np.where(spread > 0, np.rint(mean / grid) * grid, values[:, 0]) * design.structure.centrable
     centres[-1] *= centre_outcome
+    centres[[at for at, atom in enumerate(atoms) if atom in uncentred]] = 0
     stored = {name: column.rounding for name, column in design.numbers.items()}
     own = [FLOAT_ROUNDING if atom.operands else stored.get(str(atom.value), 0) for atom in atoms]
     return replace(frame, design=replace(design, centres=centres, roundings=np.abs(centres) * own + inherited))

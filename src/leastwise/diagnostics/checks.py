@@ -34,6 +34,7 @@ def check(fit: Fit, frame: ModelFrame) -> Checked:
         findings = _with_and_without_wild_rows(examination, fit, frame)
     else:
         findings = _on_residuals(examination, fit, examination.sample).findings
+    findings = [found for found in findings if found.name in fit.checks]
     return Checked(Findings([*findings, collinearity(fit.data_alone)]), examination)
 
 
@@ -87,13 +88,15 @@ class _OnResiduals(NamedTuple):
 
 def _on_residuals(examination: Examination, fit: Fit, whole: Sample) -> _OnResiduals:
     """A missed pattern is taken out before the errors are judged. `whole` is the sample with any wild rows in it."""
-    each = [Residuals(part, fit.model.cluster) for part in examination.sample.parts]
-    suspects = [(residuals, worst_suspect(residuals, len(each))) for residuals in each]
+    each = [Residuals(part, next(iter(fit.clusters), None)) for part in examination.sample.parts]
+    suspects = [
+        (residuals, worst_suspect(residuals, len(each)) if "linearity" in fit.checks else None) for residuals in each
+    ]
     residuals, suspect = min(suspects, key=lambda pair: pair[1].urgency if pair[1] else (len(VERDICTS),))
     missed = suspect.pattern if suspect and suspect.verdict != "fine" else None
     shape, order = linearity(residuals, suspect), independence(examination.neighbours, residuals, missed, fit)
     own = [*([calibration(residuals, shape)] if "calibration" in fit.checks else []), *fit.own_findings(residuals)]
-    if "spread" not in fit.checks:
+    if "spread" not in fit.checks or any(found.name == "spread" for found in own):
         return _OnResiduals(shape, [order, *own])
     if missed and missed.share > 0.99:
         hidden = "The missed pattern hides the errors. Mend it first."

@@ -62,7 +62,9 @@ def _wholly_aliased(fit: Fit) -> Finding | None:
     design, kept = fit.design, fit.solution.kept
     if kept.all():
         return None
-    lost = [term for term in design.formula.terms if (own := design.columns_of([term])) and not kept[own].any()]
+    lost = [
+        term for term in design.formula.terms if term and (own := design.columns_of([term])) and not kept[own].any()
+    ]
     if not lost:
         return None
     cause = "wholly determined by the other terms, so the data cannot tell their effects apart"

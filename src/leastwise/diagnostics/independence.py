@@ -22,12 +22,14 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
         message = "The rows are sorted by the outcome, so their order says nothing about independence."
         return Finding("independence", "unknown", message)
     df = fit.nobs - fit.solution.column_rank
-    correlation = _correlation(sums if fit.data_alone.can("leverage") else sums._replace(hat=0.0), missed, df)
+    correlation = _correlation(
+        sums if "leverage" in fit.data_alone.capabilities or fit.design.absorbs else sums._replace(hat=0.0), missed, df
+    )
     se = max(math.sqrt(sums.squared_products) / sums.squares, df**-0.5)
     p = float(2 * special.ndtr(-abs(correlation) / se))
     if p >= SOME or abs(correlation) < 0.03:
         message = (
-            f"In row order, neighbouring residuals{provided(fit.model.cluster, ' of different clusters')} are "
+            f"In row order, neighbouring residuals{provided(fit.clusters, ' of different clusters')} are "
             f"unrelated{provided(missed and missed.streak > 0.5, ', apart from the missed pattern')}. "
             "Dependence that the order does not show is not checked."
         )

@@ -16,7 +16,7 @@ def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
         deviance = rows.each_weighted(fit.row_deviances(rows, seen.predictor))
         external = deviance + leverage * squares
         if fit.estimates_dispersion:  # Then it is estimated without the row.
-            external *= (fit.df_resid - 1 or np.nan) / np.maximum(fit.deviance - deviance / seen.room, 0)
+            external *= (fit.df_resid - 1 or np.nan) / np.maximum(fit.residual_squares - deviance / seen.room, 0)
         cooks = squares * leverage / ((1 - leverage) * (fit.solution.total_rank * fit.dispersion or np.nan))
     return {
         "leverage": leverage,

@@ -26,16 +26,18 @@ class Neighbours(NamedTuple):
 
 def neighbour_sums(fit: Fit, rows: Rows, seen: Observed) -> Run:
     """They merge in row order, and are then those of `Neighbours`."""
-    groups, cluster = fit.solution.groups, fit.model.cluster
+    groups = fit.solution.groups
     levels = rows.ones if (codes := groups.codes(rows)) is None else codes
-    clusters = rows.codes_of(cluster) if cluster else rows.positions
-    run = np.vstack([seen.gradient, seen.pearson, rows.outcome, seen.roots, levels, clusters])
+    clusters = [rows.codes_of(name) for name in fit.clusters] or [rows.positions]
+    run = np.vstack([seen.gradient, seen.pearson, rows.outcome, seen.roots, levels, clusters[0], clusters[-1]])
     return Run.of(run, 1, partial(_kernel, groups))
 
 
 def _kernel(groups: GroupEffects, run: Array) -> tuple[Array]:
-    gradient, (residual, outcome, root, level, cluster) = run[:-5], run[-5:]
-    apart = 1.0 * (cluster[1:] != cluster[:-1])  # Dependence within a cluster is allowed for already.
+    gradient, (residual, outcome, root, level, first, second) = run[:-6], run[-6:]
+    apart = 1.0 * (
+        (first[1:] != first[:-1]) & (second[1:] != second[:-1])
+    )  # Dependence within a cluster is allowed for already.
     products, change = residual[1:] * residual[:-1] * apart, np.diff(outcome)
     hat = np.einsum("ij,ij->j", gradient[:, 1:], gradient[:, :-1])
     if groups.size:

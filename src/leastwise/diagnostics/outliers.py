@@ -55,7 +55,7 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
     lie, them = ("lies", "it") if len(positions) == 1 else ("lie", "them")
     move = _largest_move(fit, other, them)
     message = f"{_described(frame, extremes, positions)} {lie} far from the fit to the others. {move.text}"
-    if fit.can("sums of squares"):
+    if "sigma" in fit.measures:
         before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
@@ -142,10 +142,8 @@ def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
     moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))
 
     def shown(model: Fit, estimates: Estimates) -> str:
-        return (
-            f"{significant(estimates.known[worst], 4)} (se "
-            f"{significant(model.covariance.se(estimates[[worst]])[0], 2)})"
-        )
+        se = model.covariance.se(estimates[[worst]])[0]
+        return significant(estimates.known[worst], 4) + provided(not math.isnan(se), f" (se {significant(se, 2)})")
 
     name = design.names[shared[worst]]
     text = f"The coefficient of {name} is {shown(fit, before)} with {them} and {shown(other, after)} without"

@@ -17,7 +17,7 @@ _MOST_ROUNDS = 4
 def logged_outcome(fit: Fit) -> Variable | None:
     """The outcome's log, if it has one that is not nearly a straight line."""
     outcome = fit.design.formula.outcome
-    if not fit.can("sums of squares") or fit.design.formula.offset or outcome.expression.kind != "column":
+    if "normality" not in fit.checks or fit.design.formula.offset or outcome.expression.kind != "column":
         return None
     low, high = fit.ranges[outcome.columns[0]]
     return parse(f"log({written(outcome)}) ~ 1").outcome if 0 < 3 * low < high else None
@@ -78,15 +78,15 @@ def _tried(residuals: Residuals, text: str) -> _Trial | None:
 
 def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[list[str]]:
     """Sets of formulas to try in turn: first the simple ones, and then ever higher powers."""
-    text, simple, powers = formula.rewritten(), list[str](), list[str]()
+    simple, powers = list[str](), list[str]()
     if suspect.kind == "intercept":
         simple.append(formula.rewritten(((), *formula.terms)))
     elif suspect.kind != "curve":
-        simple.append(f"{text} + {':'.join(suspect.texts)}")
+        simple.append(formula.rewritten(more=[":".join(suspect.texts)]))
     else:
         (x,) = suspect.regressors
         powers = [f"I({x.text} ** {k})" for k in range(x.degree + 1, min(x.degree + 6, x.distinct))]
-        simple.append(f"{text} + {powers[0]}")
+        simple.append(formula.rewritten(more=powers[:1]))
         uses = [variable for variable in formula.variables if variable.columns == x.columns]
         if len(uses) == 1 and uses[0].kind == "auto" and fit.ranges[x.columns[0]][0] > 0:
             log = parse(f"{written(formula.outcome)} ~ log({x.text})").variables[0]
@@ -98,7 +98,7 @@ def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[list[str
         simple.append(formula.rewritten(outcome=logged))
     yield simple
     for count in range(2, len(powers) + 1):
-        yield [" + ".join([text, *powers[:count]])]
+        yield [formula.rewritten(more=powers[:count])]
 
 
 def log_that_settles(residuals: Residuals) -> str | None:

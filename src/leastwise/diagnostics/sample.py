@@ -113,15 +113,16 @@ class Examination:
 def examine(fit: Fit, frame: ModelFrame) -> Examination:
     solution = fit.solution
     wanted = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // (solution.rank + 1), 5 * solution.rank))
-    share, groups, copies = wanted / fit.nobs, solution.groups, frame.mask.copies
-    # Small levels are sampled whole, since a row says little apart from the others of its level.
-    by_group = groups.size >= _MANY_LEVELS and groups.size * share >= 100 and not copies
+    share, copies, design = wanted / fit.nobs, frame.mask.copies, fit.design
+    # Small groups are sampled whole, since a row says little apart from the others of its group.
+    sizes = [own.size for own in design.groupings] or [solution.groups.size]
+    by_group = max(sizes) >= _MANY_LEVELS and max(sizes) * share >= 100 and not copies
 
     def work(rows: Rows) -> tuple[_Lowest, _Lowest, Run]:
         seen = fit.observe(rows, leverages=True)
         draw = row_hash(rows.positions) / 2.0**64
         if by_group:
-            draw = row_hash(np.asarray(groups.codes(rows))) / 2.0**64 + 1e-9 * draw
+            draw = row_hash((rows.groups or rows.held)[sizes.index(max(sizes))]) / 2.0**64 + 1e-9 * draw
         elif copies:
             draw /= rows.kinds["copies"]
         size = np.square(seen.pearson)

@@ -80,7 +80,7 @@ class Estimates:
 def orthonormal(estimates: Estimates, group_units: Array | None = None) -> Estimates | None:
     """The same hypotheses, recombined to have orthonormal gradients. None if they are dependent."""
     rows = estimates.gradient
-    if group_units is not None and len(used := np.unique(estimates.groups.indices)):
+    if group_units is not None and estimates.groups is not None and len(used := np.unique(estimates.groups.indices)):
         rows = np.hstack([rows, estimates.groups[:, used].toarray() * group_units[used]])
     norms = np.linalg.norm(rows, axis=1)
     if len(rows) > rows.shape[1] or not norms.all():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from leastwise.design.crossings import largest_first
 from leastwise.design.design import Design
 from leastwise.design.rows import Rows
+from leastwise.engine.absorption import Links
 from leastwise.formula import Term
 from leastwise.numerics.doubledouble import DD, Array, Real, rounded
 from leastwise.numerics.sums import indicators, product_with_zeros
@@ -42,6 +44,24 @@ class GroupEffects:
         """A sparse matrix of rows by groups."""
         return None
 
+    def shares(self, rows: Rows) -> Any:
+        """The same, with each of the groups that a row is in."""
+        return self.members(self.codes(rows))
+
+    @property
+    def columns(self) -> int:
+        """How many independent columns they stand for, besides a constant."""
+        return self.rank
+
+    @property
+    def unseen(self) -> Array | None:
+        """If set, a quantity's error is known only if its shares of the groups are orthogonal to this."""
+        return None
+
+    def squared_length(self, move: Array) -> float:
+        """Of a move in the effects, in standard errors."""
+        return 0.0
+
     def variance_at(self, codes: Array | None) -> Array | float:
         """What each row's group adds to the variance of its prediction, at a dispersion of 1."""
         return 0.0
@@ -68,10 +88,7 @@ class FactorEffects(GroupEffects):
     @staticmethod
     def of(design: Design, means: Real, variance: Array, columns: Real) -> FactorEffects:
         """For the solution whose table is `columns`."""
-        raw = design.to_raw(columns)
-        raw[design.structure.outcome, 0] = -1
-        table = rounded(means @ -raw) if isinstance(means, DD) else product_with_zeros(means, -raw)
-        return FactorEffects(design, table, variance, means)
+        return FactorEffects(design, effects_under(design, means, columns), variance, means)
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -89,7 +106,7 @@ class FactorEffects(GroupEffects):
         return np.asarray(self.table[:, columns])
 
     def codes(self, rows: Rows) -> Array:
-        return rows.group_codes
+        return rows.held[0]
 
     def members(self, codes: Array | None) -> Any:
         assert codes is not None
@@ -101,10 +118,68 @@ class FactorEffects(GroupEffects):
 
     def can_estimate(self, rows: Rows) -> Array:
         """A level needs some weight, as in a fold that has any of its rows."""
-        codes = rows.group_codes
+        codes = rows.held[0]
         return np.asarray((self.variance[codes] > 0) | (codes == self.design.eliminated_factor.reference))
 
-    def at(self, effects: Array | float) -> FactorEffects:
+    def squared_length(self, move: Array) -> float:
+        used = self.variance > 0
+        return float(np.sum(np.square(move[used]) / self.variance[used]))
+
+    def at(self, effects: Array | float) -> Self:
         table = self.table.copy()
         table[:, 0] = effects
         return replace(self, table=table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbsorbedEffects(FactorEffects):
+    """Any number of factors, one after another. The largest is held as an eliminated factor is.
+
+    The others' errors, where they are few enough, are the solution's last directions, which move no column.
+    """
+
+    weights: Array
+    links: Links
+    further: int  # Those directions.
+    unsolved: Array | None  # Without them, a random move of the other factors that the largest best cancels.
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return ()
+
+    @property
+    def rank(self) -> int:
+        return self.links.rank - self.further
+
+    @property
+    def columns(self) -> int:
+        return self.links.rank - 1
+
+    @property
+    def unseen(self) -> Array | None:
+        return self.unsolved
+
+    def codes(self, rows: Rows) -> Array:
+        first = largest_first(self.design)[0]
+        return np.asarray(rows.groups[first] + self.design.held[first].start)
+
+    def shares(self, rows: Rows) -> Any:
+        return rows.members(rows.ones, np.arange(rows.size), rows.size)
+
+    def squared_length(self, move: Array) -> float:
+        return float(np.square(move) @ self.weights)
+
+    def can_estimate(self, rows: Rows) -> Array:
+        """Its levels must have had rows, and be linked by them."""
+        total = np.zeros((rows.size, self.links.null.shape[1] + 1))
+        for codes, span in zip(rows.groups, self.design.held):
+            total[:, :-1] += self.links.null[span].take(codes, axis=0)
+            total[:, -1] += self.weights[span].take(codes) == 0
+        return np.asarray((np.abs(total) < 1e-6).all(axis=1))
+
+
+def effects_under(design: Design, means: Real, columns: Real) -> Array:
+    """The groups' table, for the solution whose table is `columns`."""
+    raw = design.to_raw(columns)
+    raw[design.structure.outcome, 0] = -1
+    return np.asarray(rounded(means @ -raw) if isinstance(means, DD) else product_with_zeros(means, -raw))

@@ -19,7 +19,6 @@ from leastwise.design.rows import Rows, raw_sums
 from leastwise.engine.climbing import REAL_GAIN, SETTLED, Progress, Trial, approach, climb
 from leastwise.engine.estimates import Estimates, orthonormal
 from leastwise.engine.families import Family, Local
-from leastwise.engine.groups import FactorEffects
 from leastwise.engine.observed import observe
 from leastwise.engine.solution import Point, Solution
 from leastwise.engine.solve import Solved, solve
@@ -147,7 +146,7 @@ class Newton:
             if not math.isfinite(rest[0].deviance) or not moments.can_be_solved:
                 return None, Gram(moments.products), rest
             gram = moments.gram(self.frame.design)
-            solved = solve(gram if like.groups.size else Gram(gram.raw), self.frame.design)
+            solved = solve(gram if like.groups.size else Gram(gram.raw), self.frame.design, like.groups)
             if solved is not None and solved.suffices(_TOLERANCE):
                 return solved, gram, rest
             self.precise = True
@@ -200,10 +199,9 @@ def _squared_length(step: Point, solved: Solved) -> float:
     """Of a step, in standard errors: d'Id for the information I."""
     here, size = solved.solution, len(step.dense)
     along = here.root.T @ (solved.matrix[:size, :size] @ step.dense)
-    if not isinstance(groups := here.groups, FactorEffects):
+    if (shifts := here.groups.part(here.directions)) is None:
         return float(along @ along)
-    rest, used = step.groups - groups.part(here.directions) @ along, groups.variance > 0
-    return float(along @ along + np.sum(np.square(rest[used]) / groups.variance[used]))
+    return float(along @ along) + here.groups.squared_length(step.groups - shifts @ along)
 
 
 def _log_determinant(solution: Solution) -> float:

@@ -67,7 +67,10 @@ def projected(rows: Rows, solution: Solution, leverages: bool) -> Array:
 
 
 def observe(rows: Rows, solution: Solution, family: Family, leverages: bool = False) -> Observed:
-    table = projected(rows, solution, leverages)
+    return observed_at(rows, solution, family, projected(rows, solution, leverages))
+
+
+def observed_at(rows: Rows, solution: Solution, family: Family, table: Array) -> Observed:
     if family.is_linear:
         residual = rows.outcome - table[0]
         return Observed.of(rows, solution, table, table[0], residual, residual, None)

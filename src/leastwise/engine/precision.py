@@ -56,7 +56,7 @@ def _refined(frame: ModelFrame, solved: Solved) -> Solved | None:
         rows.features[rows.design.structure.outcome] -= solution.predictor(rows)
         return Moments.of(rows, rows.weights)
 
-    if (step := solve(frame.reduce(work).gram(frame.design), frame.design)) is None:
+    if (step := solve(frame.reduce(work).gram(frame.design), frame.design, solution.groups)) is None:
         return None
     better = step.solution.at(solution.point + step.solution.point)
     return replace(solved, solution=better, rss=step.rss, exact=step.exact)

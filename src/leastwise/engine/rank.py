@@ -33,6 +33,8 @@ def aliasing_notes(solution: Solution) -> Iterator[Note]:
         return
     names = [solution.design.columns[at].name for at in np.flatnonzero(~solution.kept)]
     others = [term_label(term) for term in _determining_terms(solution) if term]
+    if solution.design.absorbs and np.abs(np.asarray(solution.groups.part(solution.aliases))).max() > 1:
+        others.append(f"the absorbed {listed(solution.design.grouping_labels)}")
     cause = f"determined by {listed(others)}" if others else "constant in these rows, or an empty cell"
     are, each, them = ("is", "it", "it") if len(names) == 1 else ("are", "each", "them")
     yield Note(

@@ -11,7 +11,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
-from leastwise.engine.groups import NO_GROUPS, GroupEffects
+from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, GroupEffects
 from leastwise.numerics.doubledouble import Array, Real, rounded
 from leastwise.numerics.sums import indicators, sparse
 
@@ -60,7 +60,7 @@ class Solution:
     @property
     def column_rank(self) -> int:
         """Of the design. It is less than `total_rank` where a model has further parameters."""
-        return int(np.count_nonzero(self.kept)) + self.groups.rank
+        return int(np.count_nonzero(self.kept)) + self.groups.columns
 
     @property
     def directions(self) -> slice:
@@ -111,7 +111,7 @@ class Solution:
         return known
 
     def at_rows(self, rows: Rows) -> Estimates:
-        return self._estimates(self.project(rows).T, 1.0, self.groups.members(self.groups.codes(rows)))
+        return self._estimates(self.project(rows).T, 1.0, self.groups.shares(rows))
 
     def at_sums(self, raw: Array, shares: Any) -> Estimates:
         """The estimates of weighted sums of rows, given as their sums of raw columns and their shares of each group."""
@@ -143,6 +143,26 @@ class Solution:
     def _estimates(self, table: Array, count: Any, shares: Any) -> Estimates:
         value = table[:, 0] + count * self.design.outcome_centre
         return Estimates(value, table[:, self.directions], table[:, self.aliases], shares)
+
+    def absorbed_effects(self) -> list[Array]:
+        """The first factor's take in the constant, and each other's are measured from a set's first level."""
+        assert isinstance(self.groups, AbsorbedEffects)
+        values, sets, spans = self.uncentred[:, 0], self.groups.links.sets, self.design.held
+        first, *others = (values[len(self.kept) :][span].copy() for span in spans)
+        for own, span in zip(others, spans[1:]):
+            present, at = np.unique(sets[span], return_index=True)
+            shifts = np.bincount(present, own[at], sets.max() + 1)
+            own -= shifts[sets[span]]
+            first += shifts[sets[spans[0]]]
+        return [first + values[0], *others]
+
+    def at_average_group(self) -> Solution:
+        """For a row whose absorbed effects are the average of the fitted rows'. Its own error is left aside."""
+        if not isinstance(groups := self.groups, AbsorbedEffects):
+            return self
+        table = rounded(self.table).copy()
+        table[0] = groups.weights @ groups.table / groups.weights[self.design.held[0]].sum()
+        return Solution(self.design, table, self.kept)
 
     def at(self, point: Point) -> Solution:
         """The same directions at other coefficients."""
@@ -182,6 +202,8 @@ class Solution:
     def coefficients(self) -> Estimates:
         """All the coefficients, in the order of `design.names`."""
         design, dense = self.design, self.dense_coefficients()
+        if design.absorbs:
+            return dense[1:]
         if not self.groups.size:
             return dense
         codes, place, means = design.level_codes, design.level_place, design.levels_are_means

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +11,11 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.moments import Gram
 from leastwise.design.structure import lowered
-from leastwise.engine.groups import NO_GROUPS, FactorEffects, GroupEffects
+from leastwise.engine.groups import NO_GROUPS, GroupEffects
 from leastwise.engine.solution import Solution
-from leastwise.numerics.doubledouble import DD, Array, Real, rounded, side_by_side, zeros
+from leastwise.engine.sweeps import Sweep
+from leastwise.numerics.doubledouble import DD, Array, Real, rounded, side_by_side
 from leastwise.numerics.elimination import Elimination, eliminate_fast, eliminate_precise
-from leastwise.numerics.sums import cross_product
 from leastwise.sources.columns import FLOAT_ROUNDING
 
 SUM_ROUNDING = 2e-15  # A generous figure for the relative error in a sum of products.
@@ -55,57 +56,74 @@ class Solved:
         return float(np.square(self.norms) @ np.square(self._residual_weights))
 
 
-def solve(gram: Gram, design: Design) -> Solved | None:
-    """Solve X'WX β = X'Wy. None if floats cannot tell which columns are aliased; double-double always can.
+def solve(gram: Gram, design: Design, like: GroupEffects = NO_GROUPS) -> Solved | None:
+    """None if floats cannot tell which columns are aliased; double-double always can."""
+    return Equations(gram, design, like).solved()
 
-    For p working columns, `matrix` is [X 1 y]'W[X 1 y], of (p + 2)², with the groups' means swept out. Eliminating
-    its first p columns gives R, with R'X'WXR = I; β, as what is taken from y; and what remains of 1 and of y, which
-    tell whether the columns span a constant, and the residual sum of squares. See Goodnight (1979), The American
-    Statistician 33, 149-158.
+
+class Equations:
+    """X'WX β = X'Wy. For p working columns, `matrix` is [X 1 y]'W[X 1 y], of (p + 2)², with the groups swept out.
+
+    Eliminating its first p columns gives R, with R'X'WXR = I; β, as what is taken from y; and what remains of 1 and of
+    y, which tell whether the columns span a constant, and the residual sum of squares. See Goodnight (1979), The
+    American Statistician 33, 149-158.
     """
-    structure, size = design.structure, len(design.columns)
-    one, targets = structure.one, [structure.one, structure.outcome]
 
-    def working(raw: Real, absolute: bool = False) -> Real:
+    def __init__(self, gram: Gram, design: Design, like: GroupEffects = NO_GROUPS) -> None:
+        self.gram, self.design, self.sweep = gram, design, Sweep.of(gram, design, like)
+        one, squares = design.structure.one, rounded(gram.raw).diagonal().copy()
+        self.matrix, self.total_weight = self._working(self._working(self.sweep.within)), squares[one]
+        self.noise = self._norms(np.square(_raw_noise(design, squares)))
+        self.norms = self.sizes = self._norms(squares)
+        if gram.by_group is not None:
+            squares[one] = rounded(self.sweep.within)[one, one]
+            self.norms = self._norms(squares)
+
+    def _working(self, raw: Real, absolute: bool = False) -> Real:
         """Along the first axis, raw columns become the working ones and the two targets. It also transposes."""
-        return side_by_side([design.to_working(raw, absolute).T, raw[targets].T])
+        targets = [self.design.structure.one, self.design.structure.outcome]
+        return side_by_side([self.design.to_working(raw, absolute).T, raw[targets].T])
 
-    def working_norms(squares: Array) -> Array:
-        return np.asarray(np.sqrt(working(squares[:, None], absolute=True)[0]))
+    def _norms(self, squares: Array) -> Array:
+        return np.asarray(np.sqrt(self._working(squares[:, None], absolute=True)[0]))
 
-    within, means, weights = _within_levels(gram, design)
-    matrix, squares = working(working(within)), rounded(gram.raw).diagonal().copy()
-    total_weight, noise = squares[one], working_norms(np.square(_raw_noise(design, squares)))
-    norms = sizes = working_norms(squares)
-    if weights is not None:
-        squares[one] = rounded(within)[one, one]
-        norms = working_norms(squares)
-    if (found := _eliminate(matrix, design, noise, gram.precise)) is None:
-        return None
-    root, leftovers = rounded(found.root), rounded(found.leftovers)
-    constant_left, outcome_left = rounded(found.remainders)
-    # What rounding alone could leave of each aliased column, of the constant and of the outcome.
-    *alias_limits, constant_limit, outcome_limit = np.square(leftovers.T * noise).sum(axis=1)
-    if not gram.precise:
-        near_constant = not structure.has_constant and constant_left < 1e-8 * total_weight
-        near_aliased = (np.square(root.T * noise).sum(axis=1) > 0.25).any()
-        lost_in_levels = weights is not None and sizes[:size][~found.kept].any()
-        if near_constant or near_aliased or lost_in_levels:
+    def eliminated(self, matrix: Real, left_out: Sequence[int] = ()) -> Elimination | None:
+        """The columns `left_out`, and the intercept of absorbed factors, count as kept and get no direction."""
+        idle = [0] * self.design.absorbs + list(left_out)
+        if idle:
+            matrix = matrix.copy()
+            matrix[idle], matrix[:, idle] = 0.0, 0.0
+            matrix[idle, idle] = np.square(self.sizes[idle]) + 1e-200
+        if (found := _eliminate(matrix, self.design, self.noise, self.gram.precise)) is None or not idle:
+            return found
+        return replace(found, root=found.root[:, np.flatnonzero(~rounded(found.root)[idle].any(axis=0))])
+
+    def solved(self, matrix: Real | None = None, left_out: Sequence[int] = ()) -> Solved | None:
+        """Of these equations, or of a `matrix` that stands in for them."""
+        noise, size, structure = self.noise, len(self.design.columns), self.design.structure
+        if (found := self.eliminated(self.matrix if matrix is None else matrix, left_out)) is None:
             return None
-    aliases = _scaled_aliases(leftovers[:, :-2], np.array(alias_limits), sizes, total_weight)
-    columns = side_by_side([-found.leftovers[:size, -1:], found.root[:size], aliases[:size]])
-    groups: GroupEffects = NO_GROUPS
-    if means is not None and weights is not None:
-        groups = FactorEffects.of(design, means, np.divide(1, weights, out=0 * weights, where=weights > 0), columns)
-    return Solved(
-        Solution(design, columns, found.kept, groups),
-        rounded(matrix),
-        norms,
-        rss=found.remainders[1],
-        exact=bool(outcome_left <= outcome_limit),
-        spans_constant=structure.has_constant or bool(constant_left <= constant_limit),
-        inflation=float(np.square(root.T * norms).sum(axis=1).max(initial=1)),
-    )
+        root, leftovers = rounded(found.root), rounded(found.leftovers)
+        constant_left, outcome_left = rounded(found.remainders)
+        # What rounding alone could leave of each aliased column, of the constant and of the outcome.
+        *alias_limits, constant_limit, outcome_limit = np.square(leftovers.T * noise).sum(axis=1)
+        if not self.gram.precise:
+            near_constant = not structure.has_constant and constant_left < 1e-8 * self.total_weight
+            near_aliased = (np.square(root.T * noise).sum(axis=1) > 0.25).any()
+            lost_in_levels = self.gram.by_group is not None and self.sizes[:size][~found.kept].any()
+            if near_constant or near_aliased or lost_in_levels:
+                return None
+        aliases = _scaled_aliases(leftovers[:, :-2], np.array(alias_limits), self.sizes, self.total_weight)
+        fitted = side_by_side([-found.leftovers[:size, -1:], found.root[:size]])
+        return Solved(
+            self.sweep.solution(fitted, aliases[:size], found.kept),
+            rounded(self.matrix),
+            self.norms,
+            rss=found.remainders[1],
+            exact=bool(outcome_left <= outcome_limit),
+            spans_constant=structure.has_constant or bool(constant_left <= constant_limit),
+            inflation=float(np.square(root.T * self.norms).sum(axis=1).max(initial=1)),
+        )
 
 
 def _scaled_aliases(aliases: Array, limits: Array, sizes: Array, total_weight: float) -> Array:
@@ -115,25 +133,6 @@ def _scaled_aliases(aliases: Array, limits: Array, sizes: Array, total_weight: f
     slack = (1e-7 * sizes @ np.abs(aliases) + 30 * np.sqrt(limits)) / np.sqrt(total_weight) + 1e-100
     real = np.abs(aliases) * sizes[:, None] >= 1e-20 * slack * (sizes[:, None] > 0)
     return np.asarray(np.where(real, aliases, 0) / slack)
-
-
-def _within_levels(gram: Gram, design: Design) -> tuple[Real, Real | None, Array | None]:
-    """The cross-products less the eliminated factor's part; and each level's means and weight, bar the reference.
-
-    With S (levels × raw columns) the sums by level and D their weights, that is G - S'D⁻¹S: Frisch, Waugh and Lovell.
-    """
-    if gram.by_group is None:
-        return gram.raw, None, None
-    one, reference = design.structure.one, design.eliminated_factor.reference
-    totals = gram.by_group[:, one]
-    divisors = totals + 1.0 * (rounded(totals) == 0)
-    means, within = gram.by_group / divisors[:, None], gram.raw - cross_product(gram.by_group.T, 1.0 / divisors)
-    # Nothing is left of the constant within levels. Saying so exactly keeps the intercept accurate.
-    within[one] = within[:, one] = zeros((design.raw_size,), within)
-    within = within + gram.by_group[reference, :, None] * means[reference]
-    weights = rounded(totals).copy()
-    means[reference] = weights[reference] = 0.0
-    return within, means, weights
 
 
 def _raw_noise(design: Design, squares: Array) -> Array:

@@ -22,6 +22,7 @@ class Spreads:
         entries = sum(len(design.structure.groups[group]) for group in design.groups)
         # The terms cancel where the columns are nearly dependent, which is when a solution has double precision.
         self.by_look_up = solution.rank > max(_FEW_DIRECTIONS, entries**2) and not isinstance(solution.table, DD)
+        self.by_look_up &= not design.absorbs
         self.width = 2 * entries if self.by_look_up else solution.rank
         if self.by_look_up:
             root, shifts = solution.raw[:, solution.directions], solution.groups.part(solution.directions)

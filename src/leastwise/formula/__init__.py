@@ -1,11 +1,13 @@
 """From the text of a formula to typed terms. Knows nothing of data, and never runs the text as Python."""
 
-from leastwise.formula.parser import parse, with_exposure
+from leastwise.formula.parser import parse, side_formula, with_exposure
 from leastwise.formula.statements import coefficient_position, parse_statements
 from leastwise.formula.syntax import (
     COMPARISONS,
     Expression,
     Formula,
+    GroupedBy,
+    RandomTerm,
     Term,
     Variable,
     spell,
@@ -19,12 +21,15 @@ __all__ = [
     "COMPARISONS",
     "Expression",
     "Formula",
+    "GroupedBy",
+    "RandomTerm",
     "Term",
     "Variable",
     "coefficient_position",
     "parse",
     "parse_statements",
     "point_at",
+    "side_formula",
     "spell",
     "term_columns",
     "term_label",

@@ -1,4 +1,4 @@
-"""The algebra of terms: `+ - : * / ^ . 0 1`, with R's precedence."""
+"""The algebra of terms, `+ - : * / ^ . 0 1` with R's precedence; and the parts that a `|` sets off."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from leastwise.errors import LeastwiseError
-from leastwise.formula.syntax import Expression, Formula, Term, Variable, written
+from leastwise.formula.syntax import Expression, Formula, GroupedBy, RandomTerm, Term, Variable, term_label, written
 from leastwise.formula.tokens import Token
 from leastwise.formula.variables import VariableReader
 
-MAX_TERMS = 5_000
+MAX_TERMS, MAX_GROUPINGS = 5_000, 30
 _MAX_EXPANSION = 200_000  # Products of terms formed while multiplying out, repeats included.
+_PARTS = "The parts are y ~ predictors | absorbed factors | instrumented ~ instruments, and the last two are optional."
 
 
 @dataclass
@@ -43,12 +44,19 @@ def with_exposure(formula: Formula, column: str | None) -> Formula:
     return formula if column == formula.exposure else replace(formula, exposure=column)
 
 
+@lru_cache(maxsize=64)
+def side_formula(term: RandomTerm) -> Formula:
+    """A random term's columns as a formula, whose outcome is no column of any table."""
+    return Formula(str(term), Variable("", Expression("column")), term.terms)
+
+
 class _Parser(VariableReader):
     def __init__(self, text: str, dot: tuple[str, ...]) -> None:
         super().__init__(text)
         self.dot, self.has_dot, self.expansion = dot, False, 0
         self.idle_removals: list[Term] = []
         self.offsets: list[Variable] = []
+        self.random: list[RandomTerm] = []
 
     def formula(self) -> Formula:
         if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
@@ -57,7 +65,13 @@ class _Parser(VariableReader):
         if outcome.degree:
             raise self.fault("The outcome must be one column of numbers, and poly() makes several.", self.tokens[0])
         self.expect("~", "The outcome is one variable: put arithmetic in I(), and a name with spaces in `backticks`.")
-        right = self._sum_of_terms()
+        right, absorbed, instrumented, instruments = self._sum_of_terms(), list[GroupedBy](), _Terms(), _Terms()
+        if self.next.text == "|" and self._sign_ahead(self.index + 1) != "~":
+            absorbed, right.intercept = self._absorbed(), True
+        if self.accept("|"):
+            instrumented, instruments = self._instruments(right)
+        if self.next.text in ("|", "||", "~"):
+            raise self.fault(f"This is out of place. {_PARTS}")
         if self.next.text == ")":
             raise self.fault("This bracket was never opened.")
         if self.next.kind != "end":
@@ -65,10 +79,87 @@ class _Parser(VariableReader):
         terms = sorted(right.terms if right.intercept is False else [(), *right.terms], key=len)
         if not terms:
             raise self.fault("Nothing is left to fit. Add a predictor, or write ~ 1 for the mean alone.")
-        if any(len(term) == 1 and term[0].expression == outcome.expression for term in terms):
+        every = [*terms, *instruments.terms, *(term for random in self.random for term in random.terms)]
+        if any(len(term) == 1 and term[0].expression == outcome.expression for term in every):
             raise LeastwiseError(f"{outcome.label} is both the outcome and a predictor. Remove it after the ~.")
         dot, idle = self.dot if self.has_dot else None, tuple(self.idle_removals)
-        return Formula(self.text.strip(), outcome, tuple(terms), dot, idle, tuple(self.offsets))
+        formula = Formula(
+            *(self.text.strip(), outcome, tuple(terms), dot, idle, tuple(self.offsets)),
+            absorbed=tuple(absorbed),
+            random=tuple(self.random),
+            instrumented=tuple(instrumented.terms),
+            instruments=tuple(sorted(instruments.terms, key=len)),
+        )
+        if absorbed and self.random:
+            raise LeastwiseError("Random terms and absorbed factors cannot go together. Write those factors with C().")
+        if outcome.expression.kind == "column" and outcome.columns[0] in formula.group_columns:
+            raise LeastwiseError(f"{outcome.label} is both the outcome and a grouping. Remove it after the |.")
+        return formula
+
+    def _sign_ahead(self, start: int) -> str:
+        """The next |, || or ~ at this depth of brackets, if there is one."""
+        depth = 0
+        for at in range(start, len(self.tokens)):
+            text = self.tokens[at].text
+            if (depth := depth + (text == "(") - (text == ")")) < 0:
+                break
+            if not depth and text in ("|", "||", "~"):
+                return text
+        return ""
+
+    def _grouping(self, joiner: str, start: GroupedBy = ()) -> GroupedBy:
+        names, token = list(start), self.next
+        while len(names) == len(start) or self.accept(joiner, ":"):
+            variable = self.variable()
+            if variable.expression.kind != "column" or variable.kind == "number" or variable.lower:
+                raise self.fault("Groups are the values of a column. Write its name alone.", token)
+            names.append(variable.columns[0])
+        return tuple(dict.fromkeys(names))
+
+    def _absorbed(self) -> list[GroupedBy]:
+        found: dict[frozenset[str], GroupedBy] = {}
+        while self.accept("+" if found else "|"):
+            found.setdefault(frozenset(grouping := self._grouping("^")), grouping)
+            self._limit_groupings(len(found))
+        if self.next.text in ("*", "/", "-"):
+            raise self.fault("Absorbed factors are joined by +, and combined by ^, as in y ~ x | firm + state^year.")
+        return list(found.values())
+
+    def _instruments(self, exogenous: _Terms) -> tuple[_Terms, _Terms]:
+        """The instrumented terms, which it adds to the others, and their instruments."""
+        first, offsets = self.next, len(self.offsets)
+        instrumented = self._sum_of_terms()
+        self.expect("~", _PARTS)
+        instruments = self._sum_of_terms()
+        if not instrumented.terms or not instruments.terms or len(self.offsets) > offsets:
+            raise self.fault(f"Name predictors on both sides of this ~. {_PARTS}", first)
+        for one, other in ((instrumented, exogenous), (instrumented, instruments)):
+            if twice := one.by_variables.keys() & other.by_variables.keys():
+                label = min(term_label(one.by_variables[key]) for key in twice)
+                raise self.fault(f"{label} is instrumented, so it must appear only here. Remove the other.", first)
+        for key in exogenous.by_variables:  # They are instruments anyway.
+            instruments.by_variables.pop(key, None)
+        exogenous.add(instrumented.terms)
+        return instrumented, instruments
+
+    def _random_term(self) -> None:
+        with self.brackets("A random term is written (1 + x | group), with a/b for b within a."):
+            varying, grouping = self._sum_of_terms(), GroupedBy()
+            correlated = self.take().text == "|"
+            if not (terms := sorted(varying.terms if varying.intercept is False else [(), *varying.terms], key=len)):
+                raise self.fault("Nothing is left to vary by group. Write (1 | group).")
+            while not grouping or self.accept("/"):
+                grouping = self._grouping(":", grouping)
+                same = [other for other in self.random if {*other.grouping} == {*grouping}]
+                if twice := {term_label(term) for other in same for term in other.terms if term in terms}:
+                    hint = "Write 0 + x for a slope without an intercept."
+                    raise self.fault(f"{min(twice)} already varies by {':'.join(grouping)}. {hint}")
+                self.random.append(RandomTerm(tuple(terms), same[0].grouping if same else grouping, correlated))
+                self._limit_groupings(len(self.random))
+
+    def _limit_groupings(self, count: int) -> None:
+        if count > MAX_GROUPINGS:
+            raise self.fault(f"A formula may have {MAX_GROUPINGS} absorbed factors or random terms. Use fewer.")
 
     def _sum_of_terms(self) -> _Terms:
         total, sign = _Terms(), self.accept("+", "-")
@@ -76,6 +167,10 @@ class _Parser(VariableReader):
             subtract, part = sign is not None and sign.text == "-", _Terms()
             if self.starts_call("offset") and not subtract and not self.nesting:
                 self.offsets.append(self.offset())
+            elif (
+                self.next.text == "(" and not subtract and not self.nesting and "|" in self._sign_ahead(self.index + 1)
+            ):
+                self._random_term()
             else:
                 part = self._product()
             if part.intercept is not None:
@@ -124,7 +219,10 @@ class _Parser(VariableReader):
     def _simple(self) -> _Terms:
         if self.next.text == "(":
             with self.brackets():
-                return self._sum_of_terms()
+                inner = self._sum_of_terms()
+                if self.next.text in ("|", "||"):
+                    raise self.fault("A random term is added by itself, as in y ~ x + (1 | group).")
+            return inner
         if constant := self.accept("0", "1"):
             return _Terms(intercept=constant.text == "1")
         if self.next.kind == "number":

@@ -81,6 +81,19 @@ def term_columns(*terms: Term) -> KeysView[str]:
     return dict.fromkeys(name for term in terms for variable in term for name in variable.columns).keys()
 
 
+GroupedBy = tuple[str, ...]  # Whose combinations of levels make groups.
+
+
+class RandomTerm(NamedTuple):
+    terms: tuple[Term, ...]  # Whose coefficients vary by group.
+    grouping: GroupedBy
+    correlated: bool = True
+
+    def __str__(self) -> str:
+        parts = ["1" if () in self.terms else "0", *(_written_term(term) for term in self.terms if term)]
+        return f"({' + '.join(parts)} {'|' if self.correlated else '||'} {':'.join(map(spell, self.grouping))})"
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     text: str
@@ -90,6 +103,32 @@ class Formula:
     idle_removals: tuple[Term, ...] = ()  # Subtracted, though they were not in the model.
     offsets: tuple[Variable, ...] = ()
     exposure: str | None = None  # A column whose log is one more offset. It is an option, and no part of the text.
+    absorbed: tuple[GroupedBy, ...] = ()
+    random: tuple[RandomTerm, ...] = ()
+    instrumented: tuple[Term, ...] = ()  # They are among `terms` too.
+    instruments: tuple[Term, ...] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.absorbed or self.random or self.instrumented)
+
+    @cached_property
+    def groupings(self) -> tuple[GroupedBy, ...]:
+        """The absorbed factors, or those of the random terms. No formula has both."""
+        return self.absorbed or tuple(dict.fromkeys(term.grouping for term in self.random))
+
+    @cached_property
+    def group_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for grouping in self.groupings for name in grouping))
+
+    @cached_property
+    def random_slopes(self) -> tuple[Term, ...]:
+        return tuple(term for random in self.random for term in random.terms if term)
+
+    @cached_property
+    def side_variables(self) -> tuple[Variable, ...]:
+        """Those of the random slopes and the instruments."""
+        return tuple(dict.fromkeys(variable for term in self.random_slopes + self.instruments for variable in term))
 
     @cached_property
     def offset(self) -> Expression | None:
@@ -101,7 +140,8 @@ class Formula:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
-        return tuple(dict.fromkeys(self.predictors + (self.offset.columns if self.offset else ())))
+        others = (*(self.offset.columns if self.offset else ()), *term_columns(*self.random_slopes))
+        return tuple(dict.fromkeys(self.predictors + others + self.group_columns))
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -114,20 +154,30 @@ class Formula:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.outcome.columns + self.inputs
+        return self.outcome.columns + self.inputs + tuple(term_columns(*self.instruments))
 
     def terms_with(self, column: str) -> list[Term]:
         return [term for term in self.terms if any(column in variable.columns for variable in term)]
 
-    def rewritten(self, terms: tuple[Term, ...] | None = None, outcome: Variable | None = None) -> str:
-        """The text of this formula with other terms or another outcome."""
+    def rewritten(
+        self, terms: tuple[Term, ...] | None = None, outcome: Variable | None = None, more: Sequence[str] = ()
+    ) -> str:
+        """The text of this formula with other terms or another outcome, and with `more` terms as they are written."""
         terms = self.terms if terms is None else terms
-        parts = [":".join(map(written, term)) for term in terms if term]
-        parts += [variable.label for variable in self.offsets]
-        return f"{written(outcome or self.outcome)} ~ {' + '.join(parts if () in terms else ['0', *parts]) or '1'}"
+        parts = [_written_term(term) for term in terms if term and term not in self.instrumented]
+        parts += [*(variable.label for variable in self.offsets), *more, *map(str, self.random)]
+        sides = [" + ".join(parts if () in terms else ["0", *parts]) or "1"]
+        sides.append(" + ".join("^".join(map(spell, grouping)) for grouping in self.absorbed))
+        if instrumented := [term for term in self.instrumented if term in terms]:
+            sides.append(" ~ ".join(" + ".join(map(_written_term, own)) for own in (instrumented, self.instruments)))
+        return f"{written(outcome or self.outcome)} ~ {' | '.join(filter(None, sides))}"
 
     def without(self, terms: Sequence[Term]) -> str:
         return self.rewritten(tuple(term for term in self.terms if term not in terms))
+
+
+def _written_term(term: Term) -> str:
+    return ":".join(map(written, term))
 
 
 def written(variable: Variable) -> str:

@@ -47,6 +47,8 @@ def _find(fit: Fit, variable: str) -> tuple[Term, int]:
 def split_change(fit: Fit, frame: ModelFrame, variable: str, alpha: float) -> Split:
     """A share for each other term."""
     fit.require("sums of squares", "An adjustment")
+    if fit.design.absorbs:
+        raise LeastwiseError("An adjustment has no share for absorbed factors. Write them as terms, with C().")
     term, column = _find(fit, variable)
     others = [other for other in fit.design.formula.terms if other and other != term]
     if not others:
@@ -57,12 +59,16 @@ def split_change(fit: Fit, frame: ModelFrame, variable: str, alpha: float) -> Sp
     return _split(fit, frame, column, [[other] for other in others], alpha)
 
 
+def can_split(fit: Fit) -> bool:
+    return fit.can("sums of squares") and not fit.design.absorbs
+
+
 def leading_split(fit: Fit, frame: ModelFrame, alpha: float) -> Split | None:
     """For the first term that is one plain coefficient, since users write their question first.
 
     Terms that share a column get one share, since their separate ones depend on where its zero is.
     """
-    if not fit.can("sums of squares") or not 1 < len(fit.design.formula.predictors) <= 50 or not fit.dispersion > 0:
+    if not can_split(fit) or not 1 < len(fit.design.formula.predictors) <= 50 or not fit.dispersion > 0:
         return None
     groups = _connected([term for term in fit.design.formula.terms if term])
     for group in groups:

@@ -16,7 +16,7 @@ from leastwise.errors import require_choice, warn
 from leastwise.formula import Term, term_columns, term_label
 from leastwise.inference.hypotheses import UNTESTABLE
 from leastwise.numerics.doubledouble import Array
-from leastwise.uncertainty.covariance import Columns, joint_p
+from leastwise.uncertainty.covariance import Columns, Covariance, JointTest, joint_p
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,18 @@ class Loss:
     df: int
     deviance: float  # For least squares, the sum of squares.
     chi_square: float
+    estimates: Estimates | None = None  # What is tested, if that is by Wald's test.
+
+    def beyond(self, smaller: "Loss", covariance: Covariance) -> JointTest:
+        """The test of what these terms add to the `smaller` set's loss."""
+        df, ours, theirs = self.df - smaller.df, self.estimates, smaller.estimates
+        size = max(self.chi_square - smaller.chi_square, 0) if df else math.nan
+        if ours is None or math.isnan(size) or type(covariance) is Covariance:
+            return JointTest(size, df, covariance.df)
+        if theirs is not None:  # The combinations that are uncorrelated with the others.
+            across = covariance.matrix(Estimates.stacked([theirs, ours]))[: len(theirs), len(theirs) :]
+            ours = ours.combined(np.linalg.svd(across)[2][len(theirs) :])
+        return covariance.test(ours)
 
 
 def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term], coding: Array | None = None) -> Loss:
@@ -37,14 +49,14 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     smaller, rss = _without(fit, terms)
     rows = estimable_part(smaller, wanted)
     df, deviance = solution.total_rank - smaller.total_rank + len(rows) * len(fit.solutions), math.nan
-    if not fit.covariance.robust or fit.can("sums of squares"):
+    if not fit.tests_by_wald or fit.can("sums of squares"):
         deviance = fit.loss_from(frame, smaller, rows, rss)
-    if not fit.covariance.robust:
+    if not fit.tests_by_wald:
         return Loss(df, deviance, deviance / fit.dispersion if fit.dispersion else math.nan)
     estimates = tested_in_all(fit, estimable_part(solution, wanted))
     if smaller is not solution:
         estimates = Estimates.stacked([estimates, group_differences(solution)])
-    return Loss(df, deviance, fit.covariance.wald(estimates) if len(estimates) == df else math.nan)
+    return Loss(df, deviance, fit.covariance.wald(estimates) if len(estimates) == df else math.nan, estimates)
 
 
 def _without(fit: Fit, terms: Sequence[Term]) -> tuple[Solution, float]:
@@ -94,13 +106,13 @@ def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[st
         # The terms that are left out on both sides of the comparison.
         absent = terms[at + 1 :] if kind == 1 else [other for other in terms if kind == 2 and {*term} < {*other}]
         with_term, without = loss(tuple(absent)), loss((term, *absent))
-        df = without.df - with_term.df
-        size = max(without.chi_square - with_term.chi_square, 0) if df else math.nan
+        size, df, df_resid = without.beyond(with_term, fit.covariance)
         if df and math.isnan(size) and fit.dispersion > 0:
             warn(f"The test of {term_label(term)} {UNTESTABLE}")
         statistic = size / max(df, 1) if fit.estimates_dispersion else size
         deviance = max(without.deviance - with_term.deviance, 0) if df else 0.0
-        rows.append((df, deviance, statistic, joint_p(size, df, fit.covariance.df)))
+        rows.append((df, deviance, statistic, joint_p(size, df, df_resid), df_resid))
     name = "sum_sq" if fit.can("sums of squares") else "deviance"
-    rows.append((fit.df_resid, fit.deviance, math.nan, math.nan))
-    return [*map(term_label, terms), "Residual"], dict(zip(("df", name, "statistic", "p"), map(np.array, zip(*rows))))
+    rows.append((fit.df_resid, fit.deviance, math.nan, math.nan, math.nan))
+    headings = ("df", name, "statistic", "p", *["df_resid"] * fit.covariance.has_own_df)
+    return [*map(term_label, terms), "Residual"], dict(zip(headings, map(np.array, zip(*rows))))

@@ -56,7 +56,13 @@ class Averages:
 
 def numeric_predictors(design: Design) -> list[str]:
     used = {name for atom in design.structure.predictor_atoms for name in atom.columns}
+    used -= {*design.formula.group_columns} if design.absorbs else set()
     return [name for name in design.formula.predictors if name in used and design.is_numeric(name)]
+
+
+def has_effects(design: Design, factor: Factor) -> bool:
+    """A column that also names groups cannot be changed while their effects are held."""
+    return len(factor.levels) > 1 and not (design.absorbs and factor.column in design.formula.group_columns)
 
 
 def has_too_many_levels(design: Design, answer: Answer, factor: Factor) -> bool:
@@ -197,7 +203,7 @@ class _Sums:
         gradient = self._gradient(derivative, slopes)
         if self.answer.is_linear:
             return None, gradient
-        moves = [solution.predictor(derivative) for solution in self.answer.solutions]
+        moves = self.answer.moves(rows, derivative)
         change = reduce(add, map(np.multiply, moves, slopes))
         return self.total(change), merge(gradient, self._gradient(rows, self.answer.bend(etas, moves)))
 

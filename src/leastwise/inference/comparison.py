@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.contract.fit import Fit, Scale
+from leastwise.contract.fitting import fit_source
 from leastwise.contract.model import Fitted
 from leastwise.design.expressions import STEP, evaluate
 from leastwise.design.frame import ModelFrame
@@ -24,18 +25,35 @@ from leastwise.numerics.sums import row_hash
 from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed
 
+_COLUMNS = ("nobs", "rsquared", "rsquared_adj", "deviance", "prsquared", "aic", "bic", "cv_rmse", "cv_log_loss")
+
 
 def compare(models: Sequence[Fitted]) -> tuple[Columns, list[Note]]:
     scale = _common_scale([fit for fit, _ in models])
     models, notes = on_shared_rows(models)
+    changes = [fit.comparable_with([other for other, _ in models]) for fit, _ in models]
+    notes += dict.fromkeys(Note(change[1]) for change in changes if change)
+    models = [
+        fit_source(change[0], fit.design.formula, frame.source, frame.mask) if change else (fit, frame)
+        for (fit, frame), change in zip(models, changes)
+    ]
     rows, prints = zip(*(_measures(fit, frame, scale) for fit, frame in models))
     _require_same_data(np.array(prints), in_same_order([frame for _, frame in models]))
     if scale == "original":
         name = models[0][0].untransformed
         text = f"All measures are on the scale of {name}. A model of its transform is scored by its predicted median."
         notes.append(Note(text))
+    if len({fit.uncounted_parameters for fit, _ in models}) > 1:
+        notes.append(Note("Here AIC and BIC count the residual variance as a parameter in every model."))
+        for (fit, _), row in zip(models, rows):
+            row["aic"] += 2 * fit.uncounted_parameters
+            row["bic"] += math.log(fit.nobs) * fit.uncounted_parameters
     statistics, ps = zip((math.nan, math.nan), *(nested_test(a, b) for a, b in pairwise(models)))
-    return {name: [row[name] for row in rows] for name in rows[0]} | {"statistic": statistics, "p": ps}, notes
+    names = [name for name in _COLUMNS if any(name in row for row in rows)]
+    return {name: [row.get(name, math.nan) for row in rows] for name in names} | {
+        "statistic": statistics,
+        "p": ps,
+    }, notes
 
 
 def _fingerprint(rows: Rows, outcome: Array) -> Array:
@@ -98,8 +116,7 @@ def _measures(fit: Fit, frame: ModelFrame, scale: Scale) -> tuple[dict[str, Any]
             validated = math.nan if found.unscored else next(iter(found.measures.values()))
     elif held_out.rows == fit.nobs:  # Scoring the models on different rows would not be fair.
         validated = next(iter(scorer.measures(held_out).values()))
-    names = ("rsquared", "rsquared_adj") if fit.can("sums of squares") else ("deviance", "prsquared")
-    own = {name: m.get(name, math.nan) for name in names}
+    own = {name: m[name] for name in ("rsquared", "rsquared_adj", "deviance", "prsquared") if name in m}
     if scale == "original":
         rsquared = scorer.measures(in_sample)["rsquared"]
         own = {"rsquared": rsquared, "rsquared_adj": 1 - (1 - rsquared) * (fit.nobs - 1) / (fit.df_resid or math.nan)}

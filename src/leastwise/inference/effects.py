@@ -11,7 +11,14 @@ from leastwise.contract.fit import Fit, Scale
 from leastwise.design.frame import ModelFrame
 from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError, warn
-from leastwise.inference.averages import MAX_CURVED_LEVELS, Averages, average, has_too_many_levels, numeric_predictors
+from leastwise.inference.averages import (
+    MAX_CURVED_LEVELS,
+    Averages,
+    average,
+    has_effects,
+    has_too_many_levels,
+    numeric_predictors,
+)
 from leastwise.inference.tukey import Tukey
 from leastwise.sources import Need, open_new_rows, select
 from leastwise.uncertainty.covariance import ESTIMATE_COLUMNS, Columns
@@ -35,7 +42,7 @@ def effects(
     names, factors = _usual_variables(fit, first, by) if variables is None else _named(fit, first, variables)
     if not names and not factors:
         raise LeastwiseError("The model has no predictor to give an effect of. Add one to the formula.")
-    if clash := {*by, *at} & {"variable", "contrast", *several, *ESTIMATE_COLUMNS}:
+    if clash := {*by, *at} & {"variable", "contrast", *several, *ESTIMATE_COLUMNS, *["df"] * fit.covariance.has_own_df}:
         raise LeastwiseError(
             f"The table of effects has a column {quoted(min(clash))} of its own. Rename that variable."
         )
@@ -54,7 +61,7 @@ def effects(
 
 def _usual_variables(fit: Fit, answer: Answer, by: Sequence[str]) -> tuple[list[str], list[int]]:
     names = numeric_predictors(fit.design)
-    factors = {at: factor for at, factor in enumerate(fit.design.factors) if len(factor.levels) > 1}
+    factors = {at: factor for at, factor in enumerate(fit.design.factors) if has_effects(fit.design, factor)}
     # Within a group of its own levels, a factor has nothing to be compared with.
     others = {at: factor for at, factor in factors.items() if factor.name not in by}
     factors = others if others or names else factors
@@ -93,6 +100,8 @@ def _with_warning(table: Columns) -> Columns:
 def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[tuple[Any, Any]]:
     """Each value that `at=` gives a column: as given, and as `average` takes it. They are read like any data."""
     design, numeric = fit.design, fit.design.is_numeric(name)
+    if name in design.formula.group_columns:
+        raise LeastwiseError(f"at= cannot hold {quoted(name)}, which names the groups. Use by=.")
     if name not in design.formula.inputs:
         hint = suggestion(name, design.formula.predictors, "predictors")
         raise LeastwiseError(f"at= names {quoted(name)}, which is not a predictor. {hint}")
@@ -170,7 +179,10 @@ def _pairs(fit: Fit, levels: Sequence[str], found: Estimates, alpha: float) -> t
     first, second = map(list, zip(*combinations(range(len(levels)), 2)))
     table = _with_warning(fit.covariance.table(found[second] - found[first], alpha))
     if fit.can("tests") and fit.covariance.df > 0:
-        tukey = Tukey(len(levels), fit.covariance.df)
-        table["p"], reach = np.array(list(map(tukey.p, table["statistic"]))), tukey.critical(alpha) * table["se"]
+        dfs = np.nan_to_num(table.get("df", fit.covariance.df), nan=1, posinf=np.inf) * np.ones(len(first))
+        tukeys = {df: Tukey(len(levels), df) for df in {*dfs.tolist()}}
+        criticals = {df: tukey.critical(alpha) for df, tukey in tukeys.items()}
+        table["p"] = np.array([tukeys[df].p(statistic) for df, statistic in zip(dfs, table["statistic"])])
+        reach = np.array([criticals[df] for df in dfs]) * table["se"]
         table["ci_lower"], table["ci_upper"] = table["estimate"] - reach, table["estimate"] + reach
     return [f"{levels[b]} - {levels[a]}" for a, b in zip(first, second)], table

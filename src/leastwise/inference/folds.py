@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
 from leastwise.design.limits import require_small_table
-from leastwise.design.moments import Gram, Moments
+from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
 from leastwise.engine.solution import Solution
 from leastwise.engine.solve import solve
@@ -70,7 +70,7 @@ class Folds:
         runs = units // self.count
         first = runs.min()
         starts = self._start(np.arange(first, runs.max() + 1))
-        return np.asarray(np.tile(np.arange(self.count), 2)[units - runs * self.count + starts[runs - first]])
+        return np.where(units < 0, self.count, (units + starts[runs - first]) % self.count)
 
     def _copies_in(self, fold: int, rows: Rows) -> Array:
         def before(numbers: Array) -> Array:
@@ -101,16 +101,16 @@ def _least_squares(frame: ModelFrame, folds: Folds, precise: bool) -> dict[int, 
     def work(rows: Rows) -> dict[int, Moments]:
         return {fold: Moments.for_least_squares(part) for fold, part in folds.split(rows)}
 
-    grams = {fold: moments.gram(frame.design) for fold, moments in sorted(frame.reduce(work, precise).items())}
-    if len(grams.keys() - {folds.count}) < 2:
+    parts = dict(sorted(frame.reduce(work, precise).items()))
+    if len(parts.keys() - {folds.count}) < 2:
         raise LeastwiseError(f"{folds.column or folds.count} puts all the rows in one fold. Use a column that varies.")
     # The other folds are added up, since subtracting from the total would leave rounding where a level is absent.
-    before: list[Gram | None] = [None, *accumulate(grams.values())]
-    after: list[Gram | None] = [*reversed([*accumulate(reversed(grams.values()))]), None]
+    before: list[Moments | None] = [None, *accumulate(parts.values())]
+    after: list[Moments | None] = [*reversed([*accumulate(reversed(parts.values()))]), None]
     solutions = {}
-    for at, fold in enumerate(grams):
+    for at, fold in enumerate(parts):
         if fold < folds.count:
-            solved = solve(merge(before[at], after[at + 1]), frame.design)
+            solved = solve(merge(before[at], after[at + 1]).gram(frame.design), frame.design)
             if solved is None or not solved.suffices(1e-10):
                 return None
             solutions[fold] = solved.solution

@@ -11,7 +11,7 @@ from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError, warn
 from leastwise.formula import parse_statements
 from leastwise.uncertainty.covariance import joint_p
-from leastwise.wording import printable, provided
+from leastwise.wording import df_text, printable, provided
 
 UNTESTABLE = "has no p-value: it involves what cannot be estimated, repeats itself, or has a singular covariance."
 
@@ -29,7 +29,7 @@ class WaldTest:
     basis: str = field(default="clusters", repr=False)
 
     def __str__(self) -> str:
-        f_distribution = f"F({self.df}, {self.df_resid:.0f})"
+        f_distribution = f"F({self.df}, {df_text(self.df_resid)})"
         name = f_distribution if self.distribution == "F" else f"{self.distribution}({self.df})"
         text = f"{', '.join(self.hypotheses)}: {name} = {self.statistic:.4g}, p = {self.p:.3g}"
         robust = self.distribution != "F" and self.df_resid < math.inf
@@ -61,14 +61,12 @@ def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
     estimates, relations = _stated(fit, texts)
     if set(relations) != {"="}:
         raise LeastwiseError("test takes equalities. Write = in place of < or >.")
-    size, df = fit.covariance.wald(estimates), len(estimates)
+    size, df, df_resid = fit.covariance.test(estimates)
     if math.isnan(size):
         warn(f"The test {UNTESTABLE}")
     statistic, distribution = (size / df, "F") if fit.estimates_dispersion else (size, "chi-square")
     basis = "clusters" if fit.model.cluster else "robust errors"
-    return WaldTest(
-        tuple(texts), statistic, joint_p(size, df, fit.covariance.df), df, fit.covariance.df, distribution, basis
-    )
+    return WaldTest(tuple(texts), statistic, joint_p(size, df, df_resid), df, df_resid, distribution, basis)
 
 
 def probability(fit: Fit, text: str) -> float:

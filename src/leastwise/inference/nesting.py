@@ -15,15 +15,15 @@ from leastwise.design.rows import Rows
 from leastwise.engine.precision import solve_reliably
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, parse
-from leastwise.inference.anova import loss_without
+from leastwise.inference.anova import Loss, loss_without
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources.cells.spelling import level_key
-from leastwise.uncertainty.covariance import joint_p
+from leastwise.uncertainty.covariance import JointTest
 
 
 def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
     """The statistic and the p-value, or NaN."""
-    (small, small_frame), (large, frame) = sorted((a, b), key=lambda model: model[0].solution.total_rank)
+    (small, small_frame), (large, frame) = sorted((a, b), key=lambda model: -model[0].df_resid)
     df, inner, outer = small.df_resid - large.df_resid, small.design.formula, large.design.formula
     alike = (inner.outcome.expression, inner.offset) == (outer.outcome.expression, outer.offset)
     if not df or not alike or math.isnan(gain := large.gain_over(small)) or not _is_nested(small, large, frame):
@@ -31,13 +31,14 @@ def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
     inner_prints, outer_prints = _predictor_prints(small_frame, frame), _predictor_prints(frame, small_frame)
     if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
         return math.nan, math.nan
-    if not large.covariance.robust and not large.model.unpenalised():
-        size = gain
-    else:
+    if own := large.own_test(small):
+        return own
+    test = JointTest(gain, df, large.covariance.df)
+    if large.tests_by_wald or large.model.unpenalised():
         kept = {_meaning(small, term) for term in inner.terms}
         loss = loss_without(large, lambda: frame, [term for term in outer.terms if _meaning(large, term) not in kept])
-        size = loss.chi_square if loss.df == df else math.nan
-    return size / df if large.estimates_dispersion else size, joint_p(size, df, large.covariance.df)
+        test = loss.beyond(Loss(0, 0.0, 0.0), large.covariance) if loss.df == df else test._replace(chi_square=math.nan)
+    return test.chi_square / (df if large.estimates_dispersion else 1), test.p
 
 
 def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
@@ -65,6 +66,10 @@ def _meaning(fit: Fit, term: Term) -> frozenset[Any]:
 
 def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:
     inner, outer = small.design.formula, large.design.formula
+    if not {*map(frozenset, inner.groupings)} <= {*map(frozenset, outer.groupings)} or (
+        inner.groupings and bool(inner.random) != bool(outer.random)
+    ):
+        return False
     if {_meaning(small, term) for term in inner.terms} <= {_meaning(large, term) for term in outer.terms}:
         return True
     # Such as x within poly(x, 2), or regions within towns: the smaller model's terms then add nothing to the larger.

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from leastwise.contract.answers import Answer
 from leastwise.contract.fit import Fit, Scale
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Census
@@ -22,7 +21,7 @@ from leastwise.sources import Block, Column, Need, Table
 from leastwise.sources.cells.dates import date_text
 from leastwise.sources.cells.units import PLAIN
 from leastwise.sources.gaps import is_gap_code, refuse_gap_codes
-from leastwise.wording import counted, listed, quoted
+from leastwise.wording import counted, listed, provided, quoted
 
 Key: TypeAlias = tuple[str, str]  # A quantity such as "se", and the outcome that it is for if there are several.
 
@@ -53,11 +52,15 @@ class Trouble:
             cause = f"a level that the fit never saw, such as {self.examples['unseen']}"
             yield Note(f"NaN for {counted(count, 'row')} with {cause}.", serious=True)
         if count := self.counts["inestimable"]:
-            cause = "an empty cell, or values that break the relation among the aliased columns"
+            cause = provided(fit.design.absorbs, "absorbed levels that no rows link, ")
+            cause += "an empty cell, or values that break the relation among the aliased columns"
             yield Note(f"NaN for {counted(count, 'row')} that the fitted data cannot speak for: {cause}.", serious=True)
         if count := self.counts["impossible"]:
             cause = "where the link gives a mean that the outcome cannot have. The family's usual link never does"
             yield Note(f"NaN for {counted(count, 'row')} {cause}.", serious=True)
+        if (count := self.counts["errorless"]) and fit.design.absorbs:
+            cause = "they rest on absorbed effects whose errors are not known: too many, or each within one cluster"
+            yield Note(f"No intervals for {counted(count, 'row')}, as {cause}.", serious=True)
         if largest is None:
             return
         ending = "This is extrapolation, and the fitted relation may not hold there."
@@ -120,6 +123,8 @@ class Predictor:
     ) -> None:
         if alpha is not None:
             require_alpha(alpha)
+            if (covariance := fit.covariance.for_many_rows()) is not fit.covariance:
+                fit = replace(fit, covariance=covariance)
         self.fit, self.encoder, self.scale, self.answers = fit, frame.encoder, scale, fit.answers(scale)
         self.alpha, self.largest, self.categorical = alpha, largest, frame.source.categorical
         self.keys = table_keys(fit, alpha is not None)
@@ -140,8 +145,9 @@ class Predictor:
             found["estimate", outcome] = mean if known.all() else np.where(known, mean, np.nan)
         if self.alpha is not None:
             for outcome, answer in self.answers.items():
-                for name, own in self._intervals(rows, answer, self.alpha).items():
+                for name, own in self.fit.intervals(rows, answer, self.alpha).items():
                     found[name, outcome] = own if known.all() else np.where(known, own, np.nan)
+            trouble += Trouble(Counter(errorless=int(np.count_nonzero(known & np.isnan(found["se", outcome])))))
             found["extrapolated", ""] = outside | (spread > self.largest * (1 + 1e-9))
         columns = {key: found[key] for key in self.keys}
         if rows.kept is not None:
@@ -155,6 +161,8 @@ class Predictor:
             labels = [self.categorical[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
             label = labels[int(self.fit.design.factor_of(name).find(labels).argmin())]
             return Trouble(Counter(unseen=census["unseen"]), {"unseen": f"{quoted(label)} in {name}"})
+        for label in census.by_column("ungrouped"):
+            return Trouble(Counter(unseen=census["ungrouped"]), {"unseen": f"a new or left-out {label}"})
         return Trouble()
 
     def _outside_ranges(self, rows: Rows, census: Census) -> tuple[Array, Trouble]:
@@ -175,15 +183,3 @@ class Predictor:
                     worst = show(values[beyond.argmax()])
                     examples["far"] = f"{name} is {worst}, and the fitted rows run from {show(low)} to {show(high)}"
         return outside, Trouble(Counter(far=int(np.count_nonzero(far))), examples, 0.0, suspects)
-
-    def _intervals(self, rows: Rows, answer: Answer, alpha: float) -> dict[str, Array]:
-        """Found on the link's scale and then carried across, so a probability's stay within 0 to 1."""
-        fit, linked = self.fit, answer.linked(rows)
-        lower, upper = answer.link.carried(*fit.covariance.interval(linked, alpha))
-        if answer.bounded:
-            lower, upper = lower.clip(*answer.bounded.reach), upper.clip(*answer.bounded.reach)
-        found = {"se": fit.covariance.se(linked) * np.abs(answer.link.respond(linked.known)[1])}
-        found |= {"ci_lower": lower, "ci_upper": upper}
-        if fit.can("intervals for a new row"):
-            found["pi_lower"], found["pi_upper"] = fit.new_row_interval(rows, linked, alpha, answer.link)
-        return found

@@ -43,7 +43,7 @@ class Scorer(ABC):
         """Of another fit's predictions, for the rows that it can speak for."""
         known = other.solution.can_estimate(rows)
         rows = rows if known.all() else rows.take(np.flatnonzero(known))
-        return self._scores(other, rows, other.solution.predictor(rows))
+        return self._scores(other, rows, other.predictor(rows))
 
     def left_out(self, rows: Rows) -> Scores:
         """Of each row's prediction from a fit without it."""

@@ -41,10 +41,24 @@ class Validation:
 
 
 def cross_validate(
-    fit: Fit, frame: ModelFrame, folds: int | str, seed: int, scale: Scale, whole: bool = False
+    fit: Fit,
+    frame: ModelFrame,
+    folds: int | str,
+    seed: int,
+    scale: Scale,
+    whole: bool = False,
+    groups: str | None = None,
 ) -> Validation:
-    """With `whole`, a count of folds keeps together the rows that the fit's errors allow to depend on each other."""
+    """With `whole`, a count of folds keeps together the rows that the fit's errors allow to depend on each other.
+
+    With `groups`, it keeps together those that have the same value of that column.
+    """
     scorer = Scorer.of(fit, scale)
+    if groups is not None and (not isinstance(groups, str) or isinstance(folds, str)):
+        raise LeastwiseError('groups names a column, and goes with a count of folds, as in (10, groups="school").')
+    if groups or (whole and fit.clusters):
+        groups, whole = groups or fit.clusters[0], True
+        frame = frame.with_levels([groups])
     if not isinstance(folds, str) and not (isinstance(folds, int | np.integer) and 2 <= folds <= fit.nobs):
         raise LeastwiseError(
             f'folds must be a count from 2 to the {fit.nobs:,} rows, "loo", or a column name, not {folds!r}.'
@@ -54,7 +68,7 @@ def cross_validate(
     if folds == "loo" or (folds == fit.nobs and fit.can("leverage") and not whole):
         method, scores, notes = _singly(fit, frame, scorer)
     else:
-        method, scores, notes = _in_folds(fit, frame, scorer, folds, int(seed), whole)
+        method, scores, notes = _in_folds(fit, frame, scorer, folds, int(seed), whole, groups)
     if not scores.rows:
         raise LeastwiseError(
             "No row can be predicted from the other folds, as when the folds are a predictor's levels. Use other folds."
@@ -79,13 +93,13 @@ def _singly(fit: Fit, frame: ModelFrame, scorer: Scorer) -> tuple[str, Scores, l
 
 
 def _in_folds(
-    fit: Fit, frame: ModelFrame, scorer: Scorer, asked: int | str, seed: int, whole: bool
+    fit: Fit, frame: ModelFrame, scorer: Scorer, asked: int | str, seed: int, whole: bool, groups: str | None
 ) -> tuple[str, Scores, list[Note]]:
     if isinstance(asked, str):
         frame = frame.with_levels([asked])
         folds = Folds(asked, len(frame.source.categorical[asked].levels), seed)
     elif whole:
-        folds = Folds(None, int(asked), seed, fit.model.cluster, -(-frame.source.size // int(asked)))
+        folds = Folds(None, int(asked), seed, groups, -(-frame.source.size // int(asked)))
     else:
         folds = Folds(None, int(asked), seed).for_copies(frame)
     if folds.count > MAX_FOLDS:

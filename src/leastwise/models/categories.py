@@ -155,7 +155,7 @@ class CategoryModel(Model):
 
     def validate(self) -> None:
         super().validate()
-        if self.cov not in (None, "classical", "HC0", "HC1"):
+        if self.cov not in (None, "classical", "HC0", "HC1", "CR1", "CR2"):
             raise LeastwiseError(f'{self.name} has no cov={self.cov!r}. Use cov="HC1", or cluster.')
 
     def prepared(self, formula: Formula) -> Formula:

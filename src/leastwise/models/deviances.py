@@ -3,10 +3,8 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from leastwise.contract.fit import Fit
-from leastwise.engine.estimates import Estimates
+from leastwise.inference.overall import overall_test
 from leastwise.present.text import figure, share_text
 from leastwise.results.likelihood import LikelihoodResult
 from leastwise.results.result import Measure
@@ -34,11 +32,8 @@ def deviance_measures(
 
 def overall_wald(fit: Fit) -> dict[str, float]:
     """The likelihood ratio assumes what robust errors do not, so a Wald test of all the slopes takes its place."""
-    size = math.nan
-    if () in fit.design.terms or not fit.spans_constant:
-        every = (solution.coefficients()[int(fit.spans_constant) :] for solution in fit.solutions)
-        size = fit.covariance.wald(Estimates.stacked([own[np.flatnonzero(own.estimable)] for own in every]))
-    return {"wald": size, "llr_pvalue": joint_p(size, int(fit.measures["df_model"]), fit.covariance.df)}
+    test = overall_test(fit, fit.spans_constant)
+    return {"wald": test.chi_square, "llr_pvalue": test.p}
 
 
 def deviance_lines(fit: Fit, share: str) -> Iterator[str]:

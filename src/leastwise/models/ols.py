@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from leastwise.engine.submodels import projection, tested
 from leastwise.errors import ConstantOutcomeError, Note
 from leastwise.formula import Formula
 from leastwise.inference.adjustment import split_change
+from leastwise.inference.overall import overall_test
 from leastwise.numerics.doubledouble import Array, Real, rounded
 from leastwise.present.steps import steps
 from leastwise.present.subject import Subject
@@ -36,12 +37,13 @@ from leastwise.results.frames import table
 from leastwise.results.likelihood import LikelihoodResult
 from leastwise.results.result import Measure
 from leastwise.sources import Source
-from leastwise.uncertainty.covariance import Covariance, joint_p
-from leastwise.wording import p_text, printable, provided
+from leastwise.uncertainty.covariance import Covariance, JointTest
+from leastwise.wording import df_text, p_text, printable, provided
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+F = TypeVar("F", bound=Fit)
 SATURATED = Note("There are as many coefficients as rows, so the fit is exact and no error can be estimated.", True)
 
 
@@ -61,6 +63,10 @@ class LinearFit(SingleFit):
     @property
     def deviance(self) -> float:
         return self.measures["ssr"]
+
+    @property
+    def uncounted_parameters(self) -> int:
+        return 1
 
     @property
     def null_deviance(self) -> float:
@@ -96,8 +102,10 @@ class LinearFit(SingleFit):
         m = self.measures
         rsquared = f"{provided(not self.spans_constant, 'Uncentred ')}R² {m['rsquared']:.4f}"
         adjusted, sigma = figure(m["rsquared_adj"], 0.1, 4), with_unit(figure(m["sigma"], None, 4), unit)
+        adjusted += f", within {m['rsquared_within']:.4f}" if self.design.absorbs else ""
         yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {self.df_resid:,} df"
-        test = f"F({m['df_model']}, {self.covariance.df:.0f}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"
+        df = df_text(m.get("f_df", self.covariance.df))
+        test = f"F({m['df_model']}, {df}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"
         parts = {test: m["fvalue"], f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}": m["aic"]}
         if line := "; ".join(text for text, value in parts.items() if not math.isnan(value)):
             yield line
@@ -110,6 +118,8 @@ class LinearFit(SingleFit):
         else:
             around = provided(not self.spans_constant, " around zero")
             yield f"The model accounts for {share_text(rsquared)} of the variation in {what}{around}."
+        if (within := self.measures.get("rsquared_within", 0)) > 0:
+            yield f"Of what the absorbed factors leave, the predictors account for {share_text(within)}."
         if (sigma := self.measures["sigma"]) > 0:
             size = f"about {with_unit(figure(sigma, None, 3, ','), subject.unit)}"
             if rate:
@@ -124,8 +134,12 @@ class LinearFit(SingleFit):
 
 @dataclass(frozen=True)
 class Ols(Model, name="ols"):
-    fit_type = LinearFit
+    fit_type, takes = LinearFit, frozenset({"absorbed"})
     advice = {"two values": "Fit it with logit."}
+
+    @property
+    def with_random_terms(self) -> dict[str, Any] | None:
+        return self.options
 
     def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
         learned = learn(source, formula, mask)
@@ -135,20 +149,26 @@ class Ols(Model, name="ols"):
         require_enough_rows(learned)
         solved, gram = solve_accurately(learned.frame, learned.gram, learned.nobs)
         solution, df_resid = solved.solution, learned.nobs - solved.solution.total_rank
-        measures = _measures(learned, solved, _total_squares(learned, solved, gram))
-        rss, df_model = measures["ssr"], int(measures["df_model"])
+        measures = _measures(learned, solved, total_squares(learned, solved, gram))
+        rss = measures["ssr"]
         variance = rss / df_resid if df_resid else math.nan
         classical = Covariance.classical(variance, df_resid or math.nan, solution.groups)
         notes = _notes(solved, df_resid, rss)
         fit = LinearFit.of(learned, [solution], notes, model=self, covariance=classical, gram=gram, measures=measures)
-        fit, wald = fit.with_errors(learned.frame, self.sandwich()), math.nan
-        if rss and df_model:
-            wald = _robust_wald(fit, solved) if fit.covariance.robust else measures["ess"] / variance
-        test = {"fvalue": wald / max(df_model, 1), "f_pvalue": joint_p(wald, df_model, fit.covariance.df)}
-        return replace(fit, measures=measures | test)
+        return with_f_test(fit.with_errors(learned.frame, self.sandwich()), solved.spans_constant)
 
 
-def _total_squares(learned: Learned, solved: Solved, gram: Gram) -> Real:
+def with_f_test(fit: F, spans_constant: bool) -> F:
+    m = fit.measures
+    test = JointTest(math.nan, int(m["df_model"]), fit.covariance.df)
+    if m["ssr"] and test.df:
+        by_wald = fit.tests_by_wald or fit.design.absorbs
+        test = overall_test(fit, spans_constant) if by_wald else test._replace(chi_square=m["ess"] / fit.dispersion)
+    own_df = {"f_df": test.df_resid} if fit.covariance.has_own_df else {}
+    return replace(fit, measures={**m, "fvalue": test.chi_square / max(test.df, 1), "f_pvalue": test.p, **own_df})
+
+
+def total_squares(learned: Learned, solved: Solved, gram: Gram) -> Real:
     """What there is to explain: around the mean if the columns span a constant, and otherwise around zero."""
     design, raw = learned.frame.design, gram.raw
     one, y = design.structure.one, design.structure.outcome
@@ -166,23 +186,35 @@ def _measures(learned: Learned, solved: Solved, total: Real) -> dict[str, float]
     nobs, rank, tss = learned.nobs, solved.solution.total_rank, float(rounded(total))
     df_model, df_resid = rank - solved.spans_constant, nobs - rank
     rss = 0.0 if solved.exact or not df_resid else float(rounded(solved.rss))
-    explained, llf = tss, math.nan
-    if rss:
-        explained = max(float(rounded(total - solved.rss)), 0.0) if df_model else 0.0
-    if rss and not learned.frame.mask.survey:
-        llf = (learned.log_weights - nobs * (math.log(2 * math.pi * rss / nobs) + 1)) / 2
-    variance = rss / df_resid if df_resid else math.nan
-    return {
-        "sigma": math.sqrt(variance),
-        "rsquared": explained / tss,
-        "rsquared_adj": 1 - variance / (tss / max(nobs - solved.spans_constant, 1)),
-        "llf": llf,
-        "aic": 2 * rank - 2 * llf,
-        "bic": math.log(nobs) * rank - 2 * llf,
-        "ssr": rss,
-        "ess": explained,
-        "df_model": df_model,
-    }
+    explained = (max(float(rounded(total - solved.rss)), 0.0) if df_model else 0.0) if rss else tss
+    log_weights = learned.log_weights if rss and not learned.frame.mask.survey else math.nan
+    found = measures_of_squares(rss, explained, nobs, rank, solved.spans_constant, log_weights)
+    within = {}
+    if learned.frame.design.absorbs:
+        df_model = len(solved.solution.slopes)
+        within["rsquared_within"] = (
+            (1 - rss / left if (left := solved.matrix[-1, -1]) > 0 else math.nan) if df_model else 0.0
+        )
+    return within | {name: float(value) for name, value in found.items()} | {"df_model": df_model}
+
+
+def measures_of_squares(
+    rss: Any, explained: Any, nobs: Any, rank: int, constant: bool, log_weights: Any
+) -> dict[str, Any]:
+    """For one fit, or for arrays of them."""
+    with np.errstate(all="ignore"):
+        variance, tss = np.divide(rss, nobs - rank), rss + explained
+        llf = (log_weights - nobs * (np.log(2 * math.pi * rss / nobs) + 1)) / 2
+        return {
+            "sigma": np.sqrt(variance),
+            "rsquared": explained / tss,
+            "rsquared_adj": 1 - variance / (tss / np.maximum(nobs - constant, 1)),
+            "llf": llf,
+            "aic": 2 * rank - 2 * llf,
+            "bic": np.log(nobs) * rank - 2 * llf,
+            "ssr": rss,
+            "ess": explained,
+        }
 
 
 def _notes(solved: Solved, df_resid: int, rss: float) -> Iterator[Note]:
@@ -194,27 +226,6 @@ def _notes(solved: Solved, df_resid: int, rss: float) -> Iterator[Note]:
         yield Note(text, serious=True)
     if not solved.spans_constant:
         yield Note("The model has no intercept, so R² is uncentred and cannot be compared with the usual one.")
-
-
-def _robust_wald(fit: Fit, solved: Solved) -> float:
-    """That every coefficient is zero, apart from a constant."""
-    design, estimates = fit.design, fit.coefficients
-    tested = np.flatnonzero(estimates.estimable)
-    if not solved.spans_constant:
-        return fit.covariance.wald(estimates[tested])
-    if () in design.terms:
-        return fit.covariance.wald(estimates[tested[1:]])
-    # With no intercept, the constant is some combination of the columns: test all that is not along it.
-    solution, size = fit.solution, len(design.columns)
-    along = estimates.gradient @ (solution.root.T @ solved.matrix[:size, size])
-    if solution.groups.size:
-        along[design.level_span] += estimates.groups[design.level_span] @ (
-            solution.groups.variance_at(np.arange(solution.groups.size)) != 0
-        )
-    pivot = tested[np.abs(along[tested]).argmax()]
-    others, base = tested[tested != pivot], estimates[np.full(len(tested) - 1, pivot)]
-    ratio = along[others] / along[pivot]
-    return fit.covariance.wald(estimates[others] - base.scaled(ratio))
 
 
 @dataclass(frozen=True, repr=False)
@@ -239,6 +250,7 @@ class LinearResult(LikelihoodResult, fit=LinearFit):
 
     sigma, rsquared, rsquared_adj = Measure("sigma"), Measure("rsquared"), Measure("rsquared_adj")
     fvalue, f_pvalue, ssr, ess = Measure("fvalue"), Measure("f_pvalue"), Measure("ssr"), Measure("ess")
+    rsquared_within = Measure("rsquared_within")
 
     def adjustment(self, variable: str, *, alpha: float = 0.05) -> Adjustment:
         """How the other terms change the coefficient of `variable`, on the same rows."""

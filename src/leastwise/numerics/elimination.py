@@ -76,6 +76,22 @@ def row_triangle(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows.T, mode="r")).T
 
 
+def inverse_roots(blocks: Array, least: float) -> tuple[Array, Array]:
+    """For many small matrices LL', along the last axis: each L⁻¹, and its pivots, none less than `least`.
+
+    Each step works on them all. It overwrites `blocks`.
+    """
+    inverse, pivots = np.zeros_like(blocks), np.empty(blocks.shape[1:])
+    for at in range(len(blocks)):
+        scale = 1 / np.sqrt(np.maximum(blocks[at, at], least, out=pivots[at]))
+        inverse[at, at] = 1
+        inverse[at, : at + 1] *= scale
+        below = blocks[at + 1 :, at] * scale
+        blocks[at + 1 :, at + 1 :] -= below[:, None] * below
+        inverse[at + 1 :, : at + 1] -= below[:, None] * inverse[at, : at + 1]
+    return inverse, pivots
+
+
 def _invert_lower(lower: Array) -> Array:
     """By halves, which spares a general inverse's work on the zeros and SciPy's import."""
     if len(lower) <= 64:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_info
 from leastwise.numerics.doubledouble import DD, Array, Real, row_products, side_by_side, slices
 
 _SLAB, _NARROW = 1024, 32
-_WORTH_SPARSE = 8192  # Entries.
+_WORTH_SPARSE, _MOST_WAITING = 8192, 1 << 22  # Entries.
 
 
 def sparse() -> Any:
@@ -109,6 +110,60 @@ class Tally:
     def _settled(self) -> Tally:
         ready = 4 * sum(len(keys) for keys, _ in self.waiting) >= self.size
         return Tally(self.size, self.totals()) if ready else self
+
+
+@dataclass(frozen=True)
+class SparseTally:
+    """Totals by keys of which few occur, such as pairs of levels. Without any series, it counts the keys."""
+
+    settled: tuple[tuple[Array, Sequence[Real]], ...] = ()  # Each key once.
+    waiting: tuple[tuple[Array, Sequence[Real]], ...] = ()
+
+    @staticmethod
+    def of(keys: Array, series: Sequence[Real] = ()) -> SparseTally:
+        return SparseTally((), ((keys, series),))
+
+    def __add__(self, other: SparseTally) -> SparseTally:
+        both = SparseTally(self.settled + other.settled, self.waiting + other.waiting)
+        sizes = [len(keys) * max(len(series), 1) for keys, series in both.settled + both.waiting]
+        return SparseTally((both.totals(),)) if sum(sizes) > max(_MOST_WAITING, 2 * max(sizes)) else both
+
+    def totals(self) -> tuple[Array, Sequence[Real]]:
+        """The keys in order, and each series' totals."""
+        parts = self.settled + self.waiting
+        if self.waiting and not self.waiting[0][1]:  # Sorting is several times as fast as finding the order.
+            keys = np.concatenate([keys for keys, _ in self.waiting])
+            keys.sort()
+            starts = np.flatnonzero(_differs(keys))
+            parts = (*self.settled, (keys[starts], [np.diff(starts, append=len(keys)).astype(float)]))
+            if not self.settled:
+                return parts[0]
+        order = (keys := np.concatenate([keys for keys, _ in parts])).argsort()
+        fresh, places = _differs(keys := keys[order]), np.empty_like(order)
+        places[order] = fresh.cumsum() - 1
+        series = [side_by_side(own) for own in zip(*(series for _, series in parts))]
+        totals = Tally.of(places, series, int(fresh.sum())).totals()
+        return keys[fresh], [totals[at] for at in range(len(series))]
+
+
+def _differs(keys: Array) -> Array:
+    """Whether each differs from the one before."""
+    fresh = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
+    return fresh
+
+
+def product_tally(keys: Array, weighted: Sequence[Array] | Array, columns: Sequence[Array] | Array, size: int) -> Tally:
+    """The products of each pair of columns, one of them weighted. `symmetric` lays them out."""
+    pairs = combinations_with_replacement(range(len(columns)), 2)
+    return Tally.of(keys, [weighted[i] * columns[j] for i, j in pairs], size)
+
+
+def symmetric(tally: Tally, width: int) -> Array:
+    """Columns by columns by keys."""
+    found, upper = np.empty((width, width, tally.size)), np.triu_indices(width)
+    found[upper] = found[upper[::-1]] = tally.totals()
+    return found
 
 
 def _plus(a: Real | None, b: Real | None) -> Real | None:

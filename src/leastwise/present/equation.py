@@ -39,6 +39,8 @@ def _parts(subject: Subject) -> Iterator[str]:
                 enough = 10 * math.sqrt(fit.dispersion) / (reaches.get(name) or 1)
                 size = figure(abs(value), min(abs(value), 10 * se, enough) if se > 0 else 0, 4)
                 yield f"{'-' if value < 0 else '+'} {size}{provided(term, f' × {name}')}"
+    for label in design.grouping_labels:
+        yield f"+ (the effect of {label})"
     if design.formula.offset:
         yield f"+ {design.formula.offset}"
     for further in fit.parameters[len(fit.solutions) :]:

@@ -13,6 +13,7 @@ from leastwise.inference.averages import average, numeric_predictors
 from leastwise.present.equation import equation, intercept_meaning
 from leastwise.present.relations import relations
 from leastwise.present.subject import Subject
+from leastwise.present.summary import warnings_besides
 from leastwise.present.text import Shown, figure, html_paragraphs, share_text
 from leastwise.wording import listed, printable, provided
 
@@ -54,7 +55,7 @@ def explain(subject: Subject, standardized: bool = False) -> Explanation:
 
 
 def _trust(subject: Subject) -> Iterator[str]:
-    yield from (note.text for note in subject.fit.notes if note.serious)
+    yield from (note.text for note in warnings_besides(subject.fit, subject.findings))
     if serious := subject.findings.having("matters"):
         verdict = "check finds a problem that matters" if len(serious) == 1 else "checks find problems that matter"
         yield f"Read this with caution: the {listed([found.name for found in serious])} {verdict}."
@@ -112,7 +113,7 @@ def _standardized(subject: Subject) -> Iterator[str]:
 
 def _limits(subject: Subject) -> Iterator[str]:
     fit, predictors = subject.fit, subject.formula.predictors
-    if () in fit.slopes[0].terms:
+    if fit.slopes[0].terms.get(()):
         yield from dict.fromkeys(map(intercept_meaning, subject.parts[:MOST_VARIABLES]))
 
     def extent(name: str) -> str:
@@ -123,7 +124,4 @@ def _limits(subject: Subject) -> Iterator[str]:
         rest = provided(len(numeric) > 6, ", and likewise for the rest")
         yield f"Predict only within the data: {listed(list(map(extent, numeric[:6])))}{rest}."
     if predictors:
-        yield (
-            "Association is not causation: unless the predictors were assigned at random, "
-            "something left out of the model may lie behind these results."
-        )
+        yield fit.caveat

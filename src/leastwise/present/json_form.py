@@ -31,7 +31,7 @@ def fit_record(fit: Fit, alpha: float, findings: Iterable[Finding]) -> dict[str,
     return {
         "formula": fit.design.formula.text,
         "model": fit.model.name,
-        **fit.particulars,
+        **strict(fit.particulars),
         "nobs": fit.nobs,
         "coefficients": as_records({"term": names} | blank | fit.covariance.table(estimates, alpha)),
         "fit": strict(

@@ -13,7 +13,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.engine.estimates import Estimates
 from leastwise.formula import Formula, Variable, term_columns
 from leastwise.inference.anova import unique_shares
-from leastwise.inference.averages import average, has_too_many_levels, numeric_predictors
+from leastwise.inference.averages import average, has_effects, has_too_many_levels, numeric_predictors
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.amounts import amount_text, points_text, size_text
 from leastwise.present.subject import Subject
@@ -28,6 +28,7 @@ _CAVEATS = {
     "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
     "influence": " This depends on very few rows: see the influence check.",
     "proportional_odds": " This is only an average over the cuts: see the proportional_odds check.",
+    "instruments": " This rests on doubtful instruments: see that check.",
     "collinearity": " Its effect is hard to tell apart from those of the predictors that it overlaps with.",
 }
 
@@ -66,7 +67,7 @@ def _sentences(subject: Subject, name: str) -> Iterator[str]:
         partners = _partners(design.formula, uses - {*design.structure.factors}, [name])
         yield _framed(subject, name, partners, _slope(subject, name, partners))
     for at, factor in enumerate(design.factors):
-        if name == factor.variable.columns[0] and len(factor.levels) > 1 and _can_describe(subject.fit, factor):
+        if name == factor.variable.columns[0] and has_effects(design, factor) and _can_describe(subject.fit, factor):
             partners = _partners(design.formula, {factor.variable}, factor.variable.columns)
             yield _framed(subject, name, partners, _differences(subject, at, partners))
 
@@ -91,9 +92,11 @@ def _framed(subject: Subject, name: str, partners: Sequence[str], statement: str
     if others := [other for other in subject.formula.predictors if other not in (name, *partners)]:
         held = _labels(subject, others) if len(others) <= 4 else "the other predictors"
         statement = f"with {held} held equal, {statement}"
+    if subject.fit.held_equal:
+        statement = f"{subject.fit.held_equal}{' and' if others else ','} {statement}"
     serious = subject.findings.having("matters")
     caveats = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
-    if any(found.name in ("independence", "spread", "dispersion") for found in serious):
+    if any(found.name in ("independence", "spread", "dispersion", "random_slopes") for found in serious):
         caveats.append(" The interval is in doubt: see the checks.")
     return capitalised(statement) + next(iter(caveats), "")
 

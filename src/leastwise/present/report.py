@@ -45,7 +45,7 @@ def report(subject: Subject, command: str) -> str:
         setting=list(summary.setting(fit)),
         explanation=explanation,
         findings=subject.findings,
-        warnings=[note.text for note in fit.notes if note.serious],
+        warnings=[note.text for note in summary.warnings_besides(fit, subject.findings)],
         notes=[note.text for note in fit.notes if not note.serious],
         coefficients=_coefficients(subject),
         measures=list(summary.fit_lines(fit, subject.naming)),
@@ -61,7 +61,7 @@ def report(subject: Subject, command: str) -> str:
 def _coefficients(subject: Subject) -> list[list[str]]:
     """A page has no room for a coefficient's interval beside its ratio's."""
     rows = summary.coefficient_rows(subject.fit, subject.alpha)
-    return [row[:5] + row[6:] for row in rows] if subject.scale.ratio else rows
+    return [row[: len(rows[0]) - 2] + row[len(rows[0]) - 1 :] for row in rows] if subject.scale.ratio else rows
 
 
 def _printable(value: Any) -> Any:
@@ -71,10 +71,10 @@ def _printable(value: Any) -> Any:
 def _validated(fit: Fit, frame: ModelFrame) -> Any:
     """Rows that depend on each other are held out together, or they would give each other away."""
     folds, scale = min(10, fit.nobs), fit.natural_scale
-    if fit.model.cluster or fit.model.cov == "HAC":
+    if fit.clusters or fit.model.cov == "HAC":
         with suppress(LeastwiseError):  # As when each cluster has a coefficient of its own.
             return cross_validate(fit, frame, folds, 0, scale, whole=True)
-    singly = fit.nobs < 50 if fit.can("sums of squares") else fit.nobs > _REFIT_ROWS and fit.can("leverage")
+    singly = fit.can("leverage") and (fit.nobs < 50 if fit.can("sums of squares") else fit.nobs > _REFIT_ROWS)
     return cross_validate(fit, frame, "loo" if singly else folds, 0, scale)
 
 
@@ -107,8 +107,8 @@ def _validation(subject: Subject) -> Iterator[str]:
             skill = f"accounted for {share_text(found.rsquared)} of their variation"
         yield f"{start} It missed by {mae} on average (root mean square {rmse}), and {skill}."
     yield from map(str, found.notes)
-    if fit.model.cluster and fit.model.cluster not in found.method:
-        yield f"That is for further rows of the same {fit.model.cluster}, since the model cannot predict a new one."
+    if fit.clusters and fit.clusters[0] not in found.method:
+        yield f"That is for further rows of the same {fit.clusters[0]}, since the model cannot predict a new one."
 
 
 def _methods(subject: Subject) -> Iterator[str]:
@@ -123,6 +123,8 @@ def _methods(subject: Subject) -> Iterator[str]:
     else:
         df = fit.covariance.df
         basis = "the normal distribution" if math.isinf(df) else f"the t distribution on {df:,.0f} degrees of freedom"
+        if fit.covariance.has_own_df and math.isfinite(df):
+            basis = "the t distribution on Satterthwaite's degrees of freedom"
         yield (
             f"Standard errors are {fit.covariance.name}. The {subject.level} intervals and two-sided tests use "
             f"{basis}, with no correction for multiple testing."

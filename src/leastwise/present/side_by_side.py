@@ -18,6 +18,9 @@ _MOST_IN_A_TERM = 30
 _MEASURES = {
     "rsquared": ("R²", 3),
     "rsquared_adj": ("Adjusted R²", 3),
+    "rsquared_within": ("Within R²", 3),
+    "rsquared_marginal": ("Marginal R²", 3),
+    "rsquared_conditional": ("Conditional R²", 3),
     "prsquared": ("Pseudo-R²", 3),
     "aic": ("AIC", 1),
 }
@@ -60,6 +63,10 @@ def _body(fits: Sequence[Fit], labels: Mapping[str, str]) -> Iterator[list[str]]
         yield [labels.get(name, name), *values]
         if any(errors):
             yield ["", *errors]
+    if any(fit.design.groupings for fit in fits):
+        for heading, absorbs in (("Absorbed", True), ("Random terms by", False)):
+            labels_used = [", ".join(fit.design.grouping_labels) * (fit.design.absorbs == absorbs) for fit in fits]
+            yield from [[heading, *labels_used]] * any(labels_used)
     yield ["Rows", *(f"{fit.nobs:,}" for fit in fits)]
     for key, (label, decimals) in _MEASURES.items():
         if any(key in fit.measures for fit in fits):

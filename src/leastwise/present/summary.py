@@ -6,6 +6,7 @@ import numpy as np
 
 from leastwise.contract.fit import Fit, Parameters
 from leastwise.diagnostics.findings import VERDICTS, Findings
+from leastwise.errors import Note
 from leastwise.formula import term_label
 from leastwise.present.text import (
     Naming,
@@ -17,7 +18,7 @@ from leastwise.present.text import (
     level_text,
     wrapped,
 )
-from leastwise.wording import counted, listed, p_figure, printable, provided
+from leastwise.wording import counted, df_text, listed, p_figure, printable, provided
 
 _MOST_IN_A_TERM, _MOST_ROWS = 12, 60
 
@@ -30,6 +31,8 @@ def setting(fit: Fit) -> Iterator[str]:
         f"{provided(weights, f'; {weights}')}"
         f"{provided(fit.covariance.robust, f'; standard errors: {fit.covariance.name}')}."
     )
+    if sizes := [f"{label} ({own.size:,})" for label, own in zip(fit.design.grouping_labels, fit.design.groupings)]:
+        yield f"{'Absorbed factors' if fit.design.absorbs else 'Groups'}: {listed(sizes, 8)}."
     yield from fit.setting()
     contrasted = {at for part in fit.design.structure.parts for at, full in part.full.items() if not full}
     references = [
@@ -47,7 +50,14 @@ def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
     if fit.covariance.credible:
         header = ["posterior", "sd", f"{level} credible interval"]
     else:
-        header = ["estimate", "se", "z" if fit.covariance.df == np.inf else "t", "p", f"{level} interval"]
+        header = [
+            "estimate",
+            "se",
+            *["df"] * _shows_df(fit),
+            "z" if fit.covariance.df == np.inf else "t",
+            "p",
+            f"{level} interval",
+        ]
     rows = [["", *fit.beside(0), *header, *([f"{ratio} ({level})"] if ratio else [])]]
     left = sum(len(own.names) for own in every)
     for own in every:
@@ -67,6 +77,10 @@ def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
     return rows
 
 
+def _shows_df(fit: Fit) -> bool:
+    return fit.covariance.has_own_df and fit.covariance.df < np.inf
+
+
 def _cells(fit: Fit, own: Parameters, at: int, alpha: float) -> list[str]:
     found = {name: values[0] for name, values in fit.covariance.table(own.estimates[[at]], alpha).items()}
     value, se, lower, upper = (found[name] for name in ("estimate", "se", "ci_lower", "ci_upper"))
@@ -76,7 +90,8 @@ def _cells(fit: Fit, own: Parameters, at: int, alpha: float) -> list[str]:
     if fit.covariance.credible:
         return [*cells, interval]
     if not se > 0:
-        return [*cells, *[""] * (2 + has_ratio), provided(np.isnan(value), "aliased")]
+        return [*cells, *[""] * (2 + has_ratio + _shows_df(fit)), provided(np.isnan(value), "aliased")]
+    cells += [df_text(found["df"])] if _shows_df(fit) else []
     cells += [figure(found["statistic"], 1), p_figure(found["p"]), interval]
     if has_ratio:
         ratio, low, high = (figure(x, x * min(10 * se, 1)) for x in np.exp(np.minimum([value, lower, upper], 700)))
@@ -88,10 +103,16 @@ def fit_lines(fit: Fit, naming: Naming) -> Iterator[str]:
     return fit.measure_lines(naming.unit_of(fit.design.formula.outcome.expression))
 
 
+def warnings_besides(fit: Fit, findings: Findings | None) -> list[Note]:
+    """The serious notes, less any that a finding is about to repeat."""
+    told = {found.name for found in findings.having("matters")} if findings else set()
+    return [note for note in fit.notes if note.serious and note.code not in told]
+
+
 def _verdicts(findings: Findings) -> str:
     names = {verdict: [found.name for found in findings.having(verdict)] for verdict in VERDICTS[1:]}
     lead = "Other checks" if findings.having("matters") else "Checks"
-    return f"{lead}: {'; '.join(f'{listed(own)} {verdict}' for verdict, own in names.items() if own)}."
+    return f"{lead}: {'; '.join(f'{listed(own, 12)} {verdict}' for verdict, own in names.items() if own)}."
 
 
 def summary(
@@ -100,7 +121,7 @@ def summary(
     formula = fit.design.formula.text
     head = [f"{fit.title}: {formula[:400]}{provided(formula[400:], ' ...')}", *setting(fit)]
     head += [note.text for note in fit.notes if not note.serious]
-    alarms = [(f"Warning: {note}", "") for note in fit.notes if note.serious]
+    alarms = [(f"Warning: {note}", "") for note in warnings_besides(fit, findings)]
     rows, foot = coefficient_rows(fit, alpha), list(fit_lines(fit, naming))
     if findings:
         alarms += [

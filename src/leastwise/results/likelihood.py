@@ -14,11 +14,11 @@ from leastwise.inference.anova import anova
 from leastwise.inference.hypotheses import WaldTest, wald_test
 from leastwise.inference.validation import Validation, cross_validate
 from leastwise.numerics.doubledouble import Array
-from leastwise.results.frames import per_row, table
+from leastwise.results.frames import pandas, per_row, table
 from leastwise.results.result import Measure, Result
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 
 class LikelihoodResult(Result):
@@ -33,6 +33,19 @@ class LikelihoodResult(Result):
     def null_deviance(self) -> float:
         """That of the model with no predictors."""
         return self._fit.null_deviance
+
+    @property
+    def absorbed_effects(self) -> dict[str, Series]:
+        """For each absorbed factor, its levels' effects. Later factors are 0 at a connected set's first level."""
+        design = self._fit.design
+        if not design.absorbs:
+            raise MissingMemberError("This fit absorbs no factor. Write them after a |, as in y ~ x | firm + year.")
+        return {
+            label: pandas().Series(own, pandas().Index(grouping.names("^"), name=label))
+            for label, grouping, own in zip(
+                design.grouping_labels, design.groupings, self._fit.solution.absorbed_effects()
+            )
+        }
 
     @property
     def tvalues(self) -> Any:
@@ -59,9 +72,14 @@ class LikelihoodResult(Result):
         names = ["leverage", "studentized", "cooks"]
         return per_row(self._frame, partial(influence, self._fit), names, self._fit.solution.rank)
 
-    def cross_validate(self, folds: int | str = 10, seed: int = 0, *, scale: Scale = "formula") -> Validation:
-        """How well rows held out are predicted. `folds` is a count, "loo", or a column of labels."""
-        found = cross_validate(self._fit, self._frame, folds, seed, scale)
+    def cross_validate(
+        self, folds: int | str = 10, seed: int = 0, *, scale: Scale = "formula", groups: str | None = None
+    ) -> Validation:
+        """How well rows held out are predicted. `folds` is a count, "loo", or a column of labels.
+
+        With a count, `groups` names a column whose groups are held out whole.
+        """
+        found = cross_validate(self._fit, self._frame, folds, seed, scale, groups=groups)
         announce(found.notes)
         return found
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import IO, TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,14 +23,13 @@ from leastwise.errors import (
     MissingMemberError,
     Note,
     RowsUnavailableError,
-    announce,
     require_alpha,
     warn,
 )
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects
 from leastwise.inference.hypotheses import all_parameters
-from leastwise.inference.predictions import Key, Predictor, Trouble, frame_to_predict, largest_leverage, table_keys
+from leastwise.inference.predictions import largest_leverage
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.explanation import explain
 from leastwise.present.json_form import fit_record
@@ -39,8 +38,8 @@ from leastwise.present.subject import Subject
 from leastwise.present.summary import summary
 from leastwise.present.text import Naming, Shown
 from leastwise.results import saving
-from leastwise.results.frames import joined, pandas, per_row, table, text_index
-from leastwise.sources import open_new_rows
+from leastwise.results.frames import pandas, per_row, table, text_index
+from leastwise.results.predicting import Predicting
 from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed
 from leastwise.writing import PLOT_SUFFIXES, format_of, replacing
@@ -67,7 +66,7 @@ class Measure:
         return float(result._fit.measures[self.name])
 
 
-class Result:
+class Result(Predicting):
     """A fitted model. Each kind of fit has a subclass, which names it with `fit=`."""
 
     def __init_subclass__(cls, fit: type[Fit] | None = None) -> None:
@@ -99,7 +98,7 @@ class Result:
         return self._rows
 
     @cached_property
-    def _largest_leverage(self) -> float:
+    def _largest_leverage(self) -> float:  # type: ignore[override]
         return largest_leverage(self._fit, self._frame)
 
     @cached_property
@@ -138,9 +137,6 @@ class Result:
         if len(outcomes := list(self._fit.answers())) > 1:
             return per_row(self._frame, compute, outcomes)
         return per_row(self._frame, lambda rows: {name: compute(rows)[""]}, [name])[name]
-
-    def _heading(self, scale: Scale) -> str | None:
-        return self._fit.quantity(scale) if self._fit.transform and scale == "original" else None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.formula!r}, {self.nobs:,} rows>"
@@ -223,74 +219,8 @@ class Result:
         """The summary in only what JSON has: None stands for a figure that is not finite."""
         return fit_record(self._fit, alpha, self.check() if checks else ())
 
-    def predict(self, new: Any = None, *, scale: Scale = "formula") -> Any:
-        """One prediction for each row of `new`, or of the fitted rows. Warns once if any is well outside the data.
-
-        With `scale="original"` and a logged outcome, it is the median in the outcome's own units.
-        An outcome with several values has a column of probabilities for each.
-        """
-        if new is None:
-            return self._per_row(
-                self._heading(scale) or "fitted", partial(self._fit.predictions, scale=self._known(scale))
-            )
-        outcomes, heading = list(self._fit.answers(scale)), self._heading(scale)
-        if _is_lazy(new):
-            meta = dict.fromkeys(outcomes, "f8") if outcomes[1:] else (heading, "f8")
-            return new.map_partitions(self.without_rows().predict, scale=scale, meta=meta)
-        columns, index = self._predicted(new, scale, None)
-        if outcomes[1:]:
-            return table({outcome: columns["estimate", outcome] for outcome in outcomes}, index)
-        return pandas().Series(columns["estimate", ""], index=index, name=heading, copy=False)
-
-    def _known(self, scale: Scale) -> Scale:
-        self._fit.answers(scale)
-        return scale
-
-    def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: Scale = "formula") -> DataFrame:
-        """Predictions with errors, intervals for the mean (`ci_`) and a new row (`pi_`), and `extrapolated`."""
-        if _is_lazy(new):
-            meta = self._prediction_table(joined([], table_keys(self._fit, True)), None, scale)
-            meta = meta.astype({meta.columns[-1]: bool})
-            return new.map_partitions(self.without_rows().prediction_table, alpha=alpha, scale=scale, meta=meta)
-        return self._prediction_table(*self._predicted(new, scale, alpha), scale)
-
-    def _prediction_table(self, columns: dict[Key, Array], index: Any, scale: Scale) -> DataFrame:
-        several = any(outcome for _, outcome in columns)
-        return table({key if several else key[0]: own for key, own in columns.items()}, index, self._heading(scale))
-
-    def predict_to(
-        self,
-        target: str | os.PathLike[str] | IO[bytes],
-        new: Any,
-        *,
-        alpha: float = 0.05,
-        format: Literal["csv", "json"] = "csv",
-    ) -> None:
-        """Write the rows of `new` with their predictions, in the outcome's own units, a block at a time.
-
-        `target` is a .csv, .tsv or .parquet file, or a binary stream to write `format` to.
-        """
-        from leastwise.results.exports import export
-
-        export(self._scoring(new, alpha), target, format)
-
-    def describe_case(self, new: Any, *, alpha: float = 0.05) -> Shown:
-        """The prediction for one row, and its intervals, for a person to read."""
-        scoring = self._scoring(new, alpha)
-        text = scoring.describe()
-        announce(scoring.notes())
-        return Shown(text)
-
-    @property
-    def inputs(self) -> list[str]:
-        """The columns that predictions and their intervals read."""
-        return list(dict.fromkeys([*self._fit.design.formula.inputs, *self._fit.new_row_columns]))
-
-    def _scoring(self, new: Any, alpha: float) -> Any:
-        from leastwise.results.streaming import Scoring
-
-        new = open_new_rows(new, self._fit.design.formats)
-        return Scoring(self._fit, self._naming, self._largest_leverage, new, alpha)
+    def _fitted(self, scale: Scale) -> Any:
+        return self._per_row(self._heading(scale) or "fitted", partial(self._fit.predictions, scale=scale))
 
     def without_rows(self) -> Self:
         """A copy that predicts and summarises, and like a saved model holds none of the fitted rows."""
@@ -298,19 +228,6 @@ class Result:
         with suppress(RowsUnavailableError):
             copy._largest_leverage = self._largest_leverage
         return copy
-
-    def _predicted(self, new: Any, scale: Scale, alpha: float | None) -> tuple[dict[Key, Array], Any]:
-        """The columns and their index."""
-        frame = frame_to_predict(
-            self._fit, self._naming.unit, open_new_rows(new, self._fit.design.formats), intervals=alpha is not None
-        )
-        predictor = Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
-        results = list(frame.source.each(predictor, predictor.width))
-        trouble = sum((trouble for _, trouble in results), Trouble())
-        trouble.refuse_gap_codes(self._fit, frame)
-        with suppress(RowsUnavailableError):  # Predictions must not depend on the fitted rows still being there.
-            announce(trouble.notes(self._fit, None if alpha else lambda: self._largest_leverage))
-        return joined([columns for columns, _ in results], predictor.keys), frame.source.table.index
 
     def effects(
         self,
@@ -359,7 +276,7 @@ class Result:
         return explain(self._subject(alpha), standardized).shown()
 
     def plot(self, kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05) -> Figure:
-        """Draw `fit`, `diagnostics`, `coefficients`, `effects`, `adjustment`, `calibration` or `posterior`."""
+        """Draw `fit`, `diagnostics`, `coefficients` or `effects`; or a kind that this model has, such as `groups`."""
         from leastwise.present.plots import plot
 
         return plot(kind, self._subject(alpha, variable))
@@ -386,9 +303,12 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, for `leastwise.load`. The file holds no rows."""
-        text = saving.dumps(self._fit, self._naming, self._largest_leverage)
+        text = saving.dumps(self._saved())
         with replacing(path, self._rows.source.table.paths if self._rows else ()) as temporary:
             temporary.write_text(text, encoding="utf-8")
+
+    def _saved(self) -> dict[str, Any]:
+        return saving.model_fields(self._fit, self._naming, self._largest_leverage)
 
 
 def result_of(fit: Fit, frame: ModelFrame | None, naming: Naming, command: str = "") -> Result:
@@ -405,10 +325,6 @@ def _residuals(fit: Fit, rows: Rows) -> Columns:
     if fit.outcome_kind != "category":
         return {"": fit.observe(rows).residual}
     return {outcome: answer.observed(rows) - answer(rows) for outcome, answer in fit.answers().items()}
-
-
-def _is_lazy(data: Any) -> bool:
-    return type(data).__module__.startswith("dask") and hasattr(data, "columns")
 
 
 def _as_list(names: str | Sequence[str] | None) -> list[str]:

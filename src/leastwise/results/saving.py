@@ -2,72 +2,89 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from leastwise.contract.fit import Fit
 from leastwise.contract.model import MODELS
 from leastwise.design.coding import Factor
 from leastwise.design.design import Design
 from leastwise.design.expressions import Recurrence
+from leastwise.design.grouping import Grouping
 from leastwise.design.moments import Gram
 from leastwise.design.structure import structure_of
-from leastwise.engine.groups import NO_GROUPS, FactorEffects, GroupEffects
+from leastwise.engine.absorption import Links
+from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, FactorEffects, GroupEffects
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import parse, with_exposure
+from leastwise.formula import Formula, parse, side_formula, with_exposure
 from leastwise.present.text import Naming
+from leastwise.results.migrations import upgraded
 from leastwise.results.tags import decoded, encoded
-from leastwise.results.version_one import upgraded
 from leastwise.sources import Column
-from leastwise.uncertainty.covariance import Covariance, Unread
-from leastwise.uncertainty.posterior import Posterior
+from leastwise.uncertainty.covariance import COVARIANCES, Covariance, Unread
 
-FORMAT, VERSION = "leastwise model", 2
+FORMAT, VERSION = "leastwise model", 3
+T = TypeVar("T")
 _SHARED = {own.name for own in fields(Fit)}
 
 
-def dumps(fit: Fit, naming: Naming, largest_leverage: float) -> str:
-    design = fit.design
-    model = encoded(
-        {
-            "formula": design.formula.text,
-            "exposure": design.formula.exposure,
-            "dot": design.formula.dot,
-            "numbers": [(name, asdict(column)) for name, column in design.numbers.items()],
-            "texts": [(name, asdict(column)) for name, column in design.texts.items()],
-            "levels": [factor.levels for factor in design.factors],
-            "transforms": [design.learned[inner] for inner in design.structure.to_learn],
-            "centres": design.centres,
-            "roundings": design.roundings,
-            "eliminates": design.eliminated is not None,
-            "columns": [column.name for column in design.columns],
-            "cross_products": fit.gram.raw,
-            "nobs": fit.nobs,
-            "dropped": fit.dropped,
-            "ranges": list(fit.ranges.items()),
-            "largest_leverage": largest_leverage,
-            "units": list(naming.units.items()),
-            "labels": list(naming.labels.items()),
-            "fit": _fit_fields(fit),
-        }
-    )
+def dumps(model: dict[str, Any]) -> str:
+    model = encoded(model)
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(model), "model": model}
     return json.dumps(document, allow_nan=False) + "\n"
 
 
+def model_fields(fit: Fit, naming: Naming, largest_leverage: float) -> dict[str, Any]:
+    return design_fields(fit.design) | {
+        "cross_products": fit.gram.raw,
+        "nobs": fit.nobs,
+        "dropped": fit.dropped,
+        "ranges": list(fit.ranges.items()),
+        "largest_leverage": largest_leverage,
+        "units": list(naming.units.items()),
+        "labels": list(naming.labels.items()),
+        "fit": _fit_fields(fit),
+    }
+
+
+def design_fields(design: Design) -> dict[str, Any]:
+    groupings = [own.compacted() for own in design.groupings]
+    return {
+        "formula": design.formula.text,
+        "exposure": design.formula.exposure,
+        "dot": design.formula.dot,
+        "numbers": [(name, asdict(column)) for name, column in design.numbers.items()],
+        "texts": [(name, asdict(column)) for name, column in design.texts.items()],
+        "levels": [factor.levels for factor in design.factors],
+        "transforms": [design.learned[inner] for inner in design.structure.to_learn],
+        "centres": design.centres,
+        "roundings": design.roundings,
+        "eliminates": design.eliminated is not None,
+        "columns": [column.name for column in design.columns],
+        "groupings": [{"levels": [factor.levels for factor in own.factors], "keys": own.keys} for own in groupings],
+        "sides": list(map(design_fields, design.sides)),
+    }
+
+
 def _fit_fields(fit: Fit) -> dict[str, Any]:
-    covariance = {own.name: getattr(fit.covariance, own.name) for own in fields(fit.covariance)}
+    state = [own.name for own in fields(fit) if own.name not in _SHARED and own.metadata.get("saved", True)]
     return {
         "model": fit.model.name,
         "options": fit.model.options,
         "solutions": list(map(_solution_fields, fit.solutions)),
-        "posterior": fit.covariance.credible,
-        "covariance": covariance | {"between": bool(fit.covariance.between)},
+        "covariance": _covariance_fields(fit.covariance),
         "measures": dict(fit.measures),
         "notes": [(note.text, note.serious) for note in fit.notes],
-        "state": {own.name: _state_fields(getattr(fit, own.name)) for own in fields(fit) if own.name not in _SHARED},
+        "state": {name: _state_fields(getattr(fit, name)) for name in state},
     }
+
+
+def _covariance_fields(covariance: Covariance) -> dict[str, Any]:
+    own = {field.name: getattr(covariance, field.name) for field in fields(covariance)}
+    inner = {name: _covariance_fields(value) for name, value in own.items() if isinstance(value, Covariance)}
+    return own | inner | {"kind": covariance.kind, "between": bool(covariance.between)}
 
 
 def _state_fields(value: Any) -> dict[str, Any]:
@@ -79,13 +96,16 @@ def _state_fields(value: Any) -> dict[str, Any]:
 def _solution_fields(solution: Solution) -> dict[str, Any]:
     """The groups' table is dense, and follows from their means, which are as sparse as the data."""
     groups, saved = solution.groups, None
-    if isinstance(groups, FactorEffects):
+    if isinstance(groups, AbsorbedEffects):
+        saved = {own.name: getattr(groups, own.name) for own in fields(groups) if own.name != "design"}
+    elif isinstance(groups, FactorEffects):
         table = groups.table if groups.means is None else groups.table[:, :1]
         saved = {"table": table, "variance": groups.variance, "means": groups.means}
     return {"table": solution.table, "kept": solution.kept, "groups": saved}
 
 
-def loads(text: bytes, where: str) -> tuple[Fit, Naming, float]:
+def loads(text: bytes, where: str, build: Callable[[dict[str, Any]], T]) -> T:
+    """`build` is given the fields, in the terms of the current version."""
     damaged = LeastwiseError(f"The model in {where} is damaged or cut off. Restore a copy, or fit and save it again.")
     try:
         document = json.loads(text)
@@ -100,38 +120,47 @@ def loads(text: bytes, where: str) -> tuple[Fit, Naming, float]:
             f"{where} has format version {version}, which is newer than this release's {VERSION}. Upgrade leastwise."
         )
     try:
-        if version not in (1, VERSION) or document["sha256"] != _checksum(document["model"]):
+        if version not in range(1, VERSION + 1) or document["sha256"] != _checksum(document["model"]):
             raise damaged
         model = decoded(document["model"])
-        model = upgraded(model) if version == 1 else model
-        design = _design(model)
-        fit = _fit(model["fit"], model, design)
-        names = tuple(column.name for column in design.columns)
-        if names != model["columns"] or len(fit.coefficients) != len(design.names):
-            raise damaged
-        return fit, Naming(dict(model["units"]), dict(model["labels"])), model["largest_leverage"]
+        return build(upgraded(model, document["version"]))
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError, MemoryError):
         raise damaged from None
 
 
-def _design(model: dict[str, Any]) -> Design:
-    numbers = {name: Column(**column) for name, column in model["numbers"]}
-    texts = {name: Column(**column) for name, column in model["texts"]}
-    structure = structure_of(
-        with_exposure(parse(model["formula"], model["dot"] or ()), model["exposure"]), frozenset(numbers)
-    )
-    factors = tuple(Factor(*pair) for pair in zip(structure.factors, model["levels"], strict=True))
-    learned = {inner: Recurrence(*state) for inner, state in zip(structure.to_learn, model["transforms"], strict=True)}
-    return Design(
+def model_from(model: dict[str, Any]) -> tuple[Fit, Naming, float]:
+    design = design_from(model)
+    fit = _fit(model["fit"], model, design)
+    if len(fit.coefficients) != len(design.names):
+        raise ValueError("The solution is not this design's.")
+    return fit, Naming(dict(model["units"]), dict(model["labels"])), model["largest_leverage"]
+
+
+def design_from(saved: dict[str, Any], formula: Formula | None = None) -> Design:
+    numbers = {name: Column(**column) for name, column in saved["numbers"]}
+    texts = {name: Column(**column) for name, column in saved["texts"]}
+    formula = formula or with_exposure(parse(saved["formula"], saved["dot"] or ()), saved["exposure"])
+    structure = structure_of(formula, frozenset(numbers))
+    design = Design(
         structure,
         numbers,
         texts,
-        factors,
-        learned,
-        model["centres"],
-        model["roundings"],
-        model["eliminates"],
+        tuple(Factor(*pair) for pair in zip(structure.factors, saved["levels"], strict=True)),
+        {inner: Recurrence(*state) for inner, state in zip(structure.to_learn, saved["transforms"], strict=True)},
+        saved["centres"],
+        saved["roundings"],
+        saved["eliminates"],
+        tuple(Grouping.of(by, **own) for by, own in zip(formula.groupings, saved["groupings"], strict=True)),
+        tuple(design_from(own, side_formula(term)) for term, own in zip(formula.random, saved["sides"], strict=True)),
     )
+    if tuple(column.name for column in design.columns) != saved["columns"]:
+        raise ValueError("The columns are not this formula's.")
+    return design
+
+
+def _covariance(saved: dict[str, Any]) -> Covariance:
+    own: Any = {name: _covariance(value) if isinstance(value, dict) else value for name, value in saved.items()}
+    return COVARIANCES[own.pop("kind")](**own | {"between": Unread() if saved["between"] else None})
 
 
 def _fit(saved: dict[str, Any], shared: dict[str, Any], design: Design) -> Fit:
@@ -142,11 +171,10 @@ def _fit(saved: dict[str, Any], shared: dict[str, Any], design: Design) -> Fit:
 
     options = dict(saved["options"])
     model = MODELS[saved["model"]](options)(**options)
-    between = Unread() if saved["covariance"]["between"] else None
     return model.fit_type(
         model=model,
         solutions=tuple(_solution(own, design) for own in saved["solutions"]),
-        covariance=(Posterior if saved["posterior"] else Covariance)(**saved["covariance"] | {"between": between}),
+        covariance=_covariance(saved["covariance"]),
         gram=Gram(shared["cross_products"]),
         nobs=shared["nobs"],
         dropped=shared["dropped"],
@@ -159,7 +187,9 @@ def _fit(saved: dict[str, Any], shared: dict[str, Any], design: Design) -> Fit:
 
 def _solution(saved: dict[str, Any], design: Design) -> Solution:
     groups: GroupEffects = NO_GROUPS
-    if (own := saved["groups"]) and own["means"] is None:
+    if (own := saved["groups"]) and design.absorbs:
+        groups = AbsorbedEffects(design, **own | {"links": Links(*own["links"])})
+    elif own and own["means"] is None:
         groups = FactorEffects(design, own["table"], own["variance"])
     elif own:
         groups = FactorEffects.of(design, own["means"], own["variance"], saved["table"]).at(own["table"][:, 0])

@@ -1,6 +1,6 @@
 """Stream a table through a model, keeping its columns and its order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -18,14 +18,23 @@ T = TypeVar("T")
 
 
 class Scoring:
-    def __init__(self, fit: Fit, naming: Naming, largest: float, table: Table, alpha: float) -> None:
-        self.fit, self.naming, self.largest, self.alpha, self.trouble = fit, naming, largest, alpha, Trouble()
+    def __init__(
+        self,
+        fit: Fit,
+        naming: Naming,
+        table: Table,
+        alpha: float,
+        by: Sequence[str],
+        predictor: Callable[..., Predictor],
+    ) -> None:
+        """`predictor` makes one for a frame, a scale and `alpha`, and reads the columns `by` too."""
+        self.fit, self.naming, self.alpha, self.trouble = fit, naming, alpha, Trouble()
         self.inputs, self.keys = table.columns(fit.design.formula.inputs), table_keys(fit, intervals=True)
         self.outputs = ["_".join(filter(None, key)) for key in self.keys]
-        cells = [Need(name, "cells") for name in self.inputs]
+        cells = [*(Need(name, "cells") for name in self.inputs), *(Need(name, "levels") for name in by)]
         frame = frame_to_predict(self.fit, naming.unit, table, intervals=True, also=cells)
         self.scale, self.frame, self.source = fit.natural_scale, frame, frame.source
-        self.predictor = Predictor(self.fit, frame, self.scale, alpha, largest)
+        self.predictor = predictor(frame, self.scale, alpha)
         self.width, prefix = self.predictor.width + len(self.inputs), ""
         while {prefix + name for name in self.outputs} & {*self.inputs}:
             prefix += "predicted_"
@@ -37,7 +46,7 @@ class Scoring:
         return self.source.scan.dialect or (",", ".")
 
     def notes(self) -> Iterator[Note]:
-        yield from self.trouble.notes(self.fit, lambda: self.largest)
+        yield from self.trouble.notes(self.fit, lambda: self.predictor.largest)
         if self.scale == "original":
             yield Note(
                 f"Each estimate is the {self.fit.quantity(self.scale)}, which lies below the mean.", serious=True

@@ -99,6 +99,12 @@ class Source:
         scan = Scan([[block]], Survey((block.size,), {}), numbered_row, labelled_values=self.scan.labelled_values)
         return Source(_Detached(index), scan, self.reader.decoders)
 
+    def part(self, block: Block, positions: Array, index: Any = None) -> Source:
+        """`holding` for the rows at these positions, which its errors name as this source would."""
+        source, place = self.holding(block, index), self.scan.place
+        source.scan = replace(source.scan, place=lambda at: place(int(positions[at])))
+        return source
+
     def portable(self) -> Source:
         """All the rows in memory, without the categories and index levels that a frame inherits from a larger one."""
         block, decoders = self.whole(), {}

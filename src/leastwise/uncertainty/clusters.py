@@ -1,111 +1,241 @@
-"""Standard errors that allow any dependence within clusters."""
+"""Standard errors that allow any dependence within clusters, of one column or of two."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.limits import require_small_table
-from leastwise.design.rows import Rows, raw_sums
+from leastwise.design.rows import Rows
+from leastwise.engine.estimates import Estimates
 from leastwise.engine.groups import FactorEffects
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import Tally, sparse
+from leastwise.numerics.sums import SparseTally, cross_product, sparse
+from leastwise.uncertainty.cluster_sums import ClusterSums, cluster_sums, largest_held
 from leastwise.uncertainty.covariance import Covariance
+from leastwise.uncertainty.few_clusters import Blocks, FewClusters
 from leastwise.uncertainty.scores import Scored
-from leastwise.wording import counted, listed, quoted
+from leastwise.wording import counted, listed, provided, quoted
 
-_FEW_CLUSTERS = 20
-_UNSEEN, _SEVERAL = -1, -2
-
-
-@dataclass(frozen=True)
-class _Homes:
-    """The cluster of each level of a factor, or else `_UNSEEN` or `_SEVERAL`."""
-
-    clusters: Array
-
-    @staticmethod
-    def of(codes: Array, size: int, clusters: Array) -> _Homes:
-        homes = np.full(size, _UNSEEN)
-        homes[codes] = clusters
-        homes[codes[homes[codes] != clusters]] = _SEVERAL
-        return _Homes(homes)
-
-    def __add__(self, other: _Homes) -> _Homes:
-        a, b = self.clusters, other.clusters
-        return _Homes(np.where(a == _UNSEEN, b, np.where((b == _UNSEEN) | (a == b), a, _SEVERAL)))
+# Carrying clusters. Below the first, CR1's t test errs too often; and below the second, if most clusters are idle.
+_FEW, _FEW_AMONG_MANY = 20, 30
+_ALL_BLOCKS, _MOST_BLOCKS = 1 << 21, 1 << 25  # Cells.
+_MOST_OWN = 500  # Held effects that CR2 takes as directions.
 
 
-class _Scores(NamedTuple):
-    along: Array  # Clusters by directions, without the eliminated factor's part.
-    by_group: Any  # Its levels by clusters, as a sparse matrix.
-    clusters: int  # That have rows.
-    nested: set[int]  # The factors whose levels each lie within one cluster.
-    confined: dict[int, Array]  # For the others, the levels that do.
+def clustered(
+    fit: Scored, frame: ModelFrame, names: Sequence[str], cov: str, survey: bool
+) -> tuple[Covariance, list[Note]]:
+    """`cov` is "CR1" or "CR2". Any other is CR1, unless few clusters carry some coefficient."""
+    return _Clustering(fit, frame, names, "CR1" if survey else cov, survey).estimate()
 
 
-def clustered(fit: Scored, frame: ModelFrame, name: str, survey: bool) -> tuple[Covariance, list[Note]]:
-    """M is c Σ s s', over each cluster's total score s. c is G/(G - 1) · (n - 1)/(n - k); for a survey, G/(G - 1)."""
-    solution, design, groups = fit.solution, fit.solution.design, fit.solution.groups
-    scores, by_group, count, nested, confined = _cluster_scores(fit, frame, name)
-    if count < 2:
-        raise LeastwiseError(
-            f"Column {quoted(name)} puts all the rows in one cluster. Cluster by a column that varies."
+class _Clustering:
+    """M is c Σ s s', over each cluster's total score s. For two columns it is the sum of theirs, less their cells'.
+
+    CR1 has c = G/(G - 1) · (n - 1)/(n - k), or G/(G - 1) for a survey. CR2 adjusts each score instead.
+    """
+
+    def __init__(self, fit: Scored, frame: ModelFrame, names: Sequence[str], cov: str, survey: bool) -> None:
+        self.fit, self.frame, self.cov, self.survey = fit, frame, cov, survey
+        self.solution, self.design = solution, design = fit.solution, fit.solution.design
+        reported = fit.solutions[0]
+        # Beside many levels that are held by group, the intercept is only one more of them.
+        wanted = [at for at, own in enumerate(design.columns) if own.term or solution.groups.size <= _MOST_OWN]
+        self.columns = np.array([at for at in wanted if reported.kept[at] and reported.root[at].any()], np.intp)
+        gradients = np.vstack([own.uncentred[self.columns, own.directions] for own in fit.solutions])
+        self.columns = np.tile(self.columns, len(fit.solutions))
+        self.gradients = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+        self.ways = [cluster_sums(fit, frame, name, self.gradients) for name in names]
+        if (fewest := min(self.ways, key=lambda way: way.count)).count < 2:
+            raise LeastwiseError(
+                f"Column {quoted(fewest.name)} puts all the rows in one cluster. Cluster by a column that varies."
+            )
+        self.count, factors = fewest.count, len(design.factors)
+        main = [at for at, factor in enumerate(design.factors) if (factor.variable,) in design.terms]
+        inside = [at for at in (*main, *range(factors, factors + len(design.groupings))) if self._is_nested(at)]
+        self.nested, self.absorbed = (
+            {at for at in inside if at < factors},
+            [at - factors for at in inside if at >= factors],
         )
-    unseen, blind_groups = _columns_within(solution, nested), design.eliminated in nested
-    blind = np.linalg.qr(fit.directions_of(unseen))[0] if unseen else None
-    # As in fixest, nested levels are left out of the count of coefficients.
-    uncounted = sum(design.columns[at].feature == design.structure.one for at in unseen) - bool(unseen)
-    uncounted += groups.rank if blind_groups else 0
-    scale, df = count / (count - 1) * (fit.nobs - 1) / (fit.df_resid + max(uncounted, 0)), count - 1
-    label = f"clustered by {name} ({counted(count, 'cluster')})"
-    if survey:  # A cluster whose rows were all dropped was still sampled.
-        column = frame.source.categorical[name]
-        sampled = count if column.declared else len(column.levels)
-        scale, df, label = sampled / (sampled - 1), max(count - solution.column_rank, 1), f"survey, {label}"
+        self.unseen = [] if design.absorbs else _columns_within(reported, self.nested)
+        self.blind = np.linalg.qr(fit.directions_of(self.unseen))[0] if self.unseen else None
+        self.largest_is_nested = bool(design.held) and largest_held(design) in inside
+        self.blind_groups = bool(design.held) and (
+            self.largest_is_nested or bool(self.absorbed or names[1:]) or self.ways[0].by_group is None
+        )
 
-    within = cross = root = None
-    if isinstance(groups, FactorEffects) and not blind_groups:
-        scores += by_group.T @ groups.part(solution.directions)
-        errors = sparse().diags_array(groups.variance) @ by_group
-        within, cross, root = (scale * errors, errors), scale * errors, scores
-        if len(scores) > groups.size:  # Then the product is smaller than its factors.
-            cross, root = cross @ root, None
-    covariance = Covariance(label, df, scale * scores.T @ scores, within, cross, blind, blind_groups, root)
-    return covariance, list(_notes(design, nested, confined, count))
+    def _is_nested(self, at: int) -> bool:
+        return any(way.within[at].all() for way in self.ways)
 
+    def _is_few(self, way: ClusterSums) -> Array:
+        """For each coefficient. Two ways of clustering keep CR1 unless most of the clusters are idle."""
+        bar = min(max(way.count / 3, _FEW * (len(self.ways) == 1)), _FEW_AMONG_MANY)
+        few = (way.carriers < bar) & (way.carriers > 0)
+        return np.asarray(few if self.blind is None else few & (np.abs(self.gradients @ self.blind).max(axis=1) < 1e-7))
 
-def _cluster_scores(fit: Scored, frame: ModelFrame, name: str) -> _Scores:
-    solution, design = fit.solution, fit.solution.design
-    size = len(frame.source.categorical[name].levels)
-    require_small_table(
-        size * (1 if fit.has_one_score else -(-solution.rank // len(design.columns))), f"clusters of {name}", design
-    )
-    main = {at for at, factor in enumerate(design.factors) if (factor.variable,) in design.terms}
-    doubtful = {at for at in main if design.factors[at].column != name}
+    def _scale(self) -> float:
+        """As in fixest, nested levels are left out of the count of coefficients."""
+        design, fit = self.design, self.fit
+        uncounted = sum(design.columns[at].feature == design.structure.one for at in self.unseen) - bool(self.unseen)
+        if design.absorbs:
+            uncounted = min(sum(design.groupings[at].size - 1 for at in self.absorbed), self.solution.groups.columns)
+        elif self.largest_is_nested:
+            uncounted += self.solution.groups.rank
+        return self.count / (self.count - 1) * (fit.nobs - 1) / (fit.df_resid + max(uncounted, 0))
 
-    def work(rows: Rows) -> tuple[Any, ...]:
-        clusters, by_group = rows.codes_of(name), None
-        homes = {at: _Homes.of(rows.codes[at], len(design.factors[at].levels), clusters) for at in doubtful}
-        members = Tally.of(clusters, [rows.ones], size)
-        if not fit.has_one_score:
-            return Tally.of(clusters, list(rows.repeated(fit.scores(rows))), size), None, members, homes
-        score = rows.repeated(fit.observe(rows).score)
-        if design.eliminated in doubtful:
-            by_group = sparse().csr_array((score, (rows.group_codes, clusters)), shape=(solution.groups.size, size))
-        return rows.sums(score, clusters, size, groups=False), by_group, members, homes
+    def estimate(self) -> tuple[Covariance, list[Note]]:
+        ways, scale, df = self.ways, self._scale(), self.count - 1
+        counts = " and ".join([*(f"{way.count:,}" for way in ways[:-1]), counted(ways[-1].count, "cluster")])
+        label = f"clustered by {' and '.join(way.name for way in ways)} ({counts})"
+        if self.survey:  # A cluster whose rows were all dropped was still sampled.
+            column = self.frame.source.categorical[ways[0].name]
+            sampled = self.count if column.declared else len(column.levels)
+            scale, df, label = (
+                sampled / (sampled - 1),
+                max(self.count - self.solution.column_rank, 1),
+                f"survey, {label}",
+            )
+        few = list(map(self._is_few, ways))
+        if self.cov == "CR2" or (self.cov != "CR1" and np.any(few)):
+            covariance, scale = self._adjusted(f"{label[:-1]}, CR2)", few, scale), 1.0
+        else:
+            parts = [(np.sqrt(scale) * way.scores, self._own_errors(way, np.sqrt(scale))) for way in ways]
+            covariance = self._assembled(Covariance(label, df, 0.0), parts)
+        notes = list(self._notes(covariance, few))
+        if len(ways) > 1:
+            overlap = replace(covariance, directions=covariance.directions - scale * self._cells())
+            if (np.einsum("ij,ij->i", self.gradients @ overlap.directions, self.gradients) > 0)[
+                self._seen(covariance)
+            ].all():
+                return overlap, notes
+            cause = "The usual two-way formula gives a negative variance here"
+            notes.append(Note(f"{cause}, so the two ways' variances were added. That errs towards wider intervals."))
+        return covariance, notes
 
-    sums, by_group, members, homes = frame.reduce(work, extra_width=len(design.structure.features) + solution.rank)
-    along = raw_sums(design, sums)[0] @ solution.raw[:, solution.directions] if fit.has_one_score else sums.totals().T
-    confined = {at: np.flatnonzero(found.clusters >= 0) for at, found in homes.items() if _SEVERAL in found.clusters}
-    return _Scores(along, by_group, int(np.count_nonzero(members.totals())), main - confined.keys(), confined)
+    def _seen(self, covariance: Covariance) -> Array:
+        return covariance.sees(Estimates.sure(np.zeros(len(self.gradients)), self.gradients))
+
+    def _own_errors(self, way: ClusterSums, factor: float) -> Any:
+        """Held effects by clusters."""
+        if self.blind_groups or not isinstance(groups := self.solution.groups, FactorEffects):
+            return None
+        return (sparse().diags_array(factor * groups.variance) @ way.by_group.T).tocsr()
+
+    def _assembled(self, covariance: Covariance, parts: Sequence[tuple[Array, Any]]) -> Any:
+        """From each way's scores along the directions, and its errors in the held effects."""
+        (scores, errors), meat = parts[0], sum(own.T @ own for own, _ in parts)
+        covariance = replace(covariance, directions=meat, blind=self.blind, blind_groups=self.blind_groups)
+        if errors is None:
+            return covariance
+        lone = np.zeros(errors.shape[0])
+        if not isinstance(covariance, FewClusters) or not len(covariance.own):
+            span = self.design.held[largest_held(self.design) - len(self.design.factors) if self.design.absorbs else 0]
+            lone[span] = (
+                self.ways[0].within[largest_held(self.design)] * np.linspace(1, 2, span.stop - span.start) ** 0.5
+            )
+        unseen = lone if self.cov != "CR1" and lone.any() else None
+        # Where there are more clusters than effects, the product is smaller than its factors.
+        cross, root = (errors @ scores, None) if len(scores) > len(lone) else (errors, scores)
+        return replace(covariance, groups=(errors, errors), cross=cross, cross_root=root, unseen=unseen)
+
+    def _adjusted(self, label: str, few: list[Array], scale: float) -> FewClusters:
+        groups, rank, own = self.solution.groups, self.solution.rank, np.zeros(0, np.intp)
+        units = np.sqrt(np.atleast_1d(groups.variance_at(np.arange(groups.size))))
+        by_own = bool(groups.size) and not self.largest_is_nested
+        if by_own and np.count_nonzero(units) <= _MOST_OWN and all(way.by_group is not None for way in self.ways):
+            own = np.flatnonzero(units)
+        # What fitting any other held effects takes from the residuals is made up for on average.
+        others = (groups.rank if by_own else groups.rank - np.count_nonzero(units)) - len(own)
+        others = max(
+            others
+            - sum(
+                self.design.groupings[at].size - 1
+                for at in self.absorbed
+                if self.design.groupings[at].size != np.count_nonzero(units)
+            ),
+            0,
+        )
+        if self.cov == "CR2" and others:
+            raise LeastwiseError('Too many levels cut across the clusters for cov="CR2". Leave cov out, or use "CR1".')
+        factor, blocks, parts = np.sqrt(1 + others / self.fit.df_resid), [], []
+        for way, is_few in zip(self.ways, few):
+            chosen, errors = self._heaviest(way, is_few, rank + len(own)), self._own_errors(way, factor)
+            scores = np.hstack([way.scores, way.by_group[:, own].toarray() * units[own]]) if len(own) else way.scores
+            blocks.append(Blocks.of(self.fit, self.frame, way.name, chosen, own))
+            adjusted = scores * np.sqrt(scale)
+            adjusted[chosen] = factor * blocks[-1].restored(scores[chosen])
+            if len(own) and errors is not None:
+                errors = sparse().eye_array(groups.size, format="csr")[:, own] @ sparse().csr_array(
+                    (adjusted[:, rank:] * units[own]).T
+                )
+            parts.append((adjusted[:, :rank], errors))
+        found: FewClusters = self._assembled(
+            FewClusters(label, self.count - 1, 0.0, blocks=tuple(map(tuple, blocks)), own=own, units=units[own]), parts
+        )
+        dfs = found.df_for(Estimates.sure(np.zeros(len(self.gradients)), self.gradients)[self._seen(found)])
+        return replace(found, least_df=float(np.min(dfs, initial=found.df)))
+
+    def _heaviest(self, way: ClusterSums, is_few: Array, width: int) -> Array:
+        """The clusters to adjust: all, or where that is costly, those that have a real part in what few carry."""
+        size = len(way.scores)
+        if size * width**2 <= (_MOST_BLOCKS if self.cov == "CR2" else _ALL_BLOCKS):
+            return np.arange(size)
+        if self.cov == "CR2":
+            raise LeastwiseError(
+                f'cov="CR2" keeps {width:,} squared sums for each of {size:,} clusters, and the limit is '
+                f"{_MOST_BLOCKS:,} in all. Leave cov out, which adjusts only the clusters that need it."
+            )
+        shares = way.shares[is_few].max(axis=0, initial=0)
+        return np.argsort(-shares)[: min(np.count_nonzero(shares > 0.002), _MOST_BLOCKS // width**2)]
+
+    def _cells(self) -> Array:
+        """Σ s s' over the cells where two ways' clusters meet. Cameron, Gelbach and Miller (2011), JBES 29, 238-249."""
+        fit, (first, second) = self.fit, (way.name for way in self.ways)
+        size = len(self.ways[1].scores)
+        require_small_table(min(fit.nobs, size * len(self.ways[0].scores)), "pairs of clusters", self.design)
+
+        def work(rows: Rows) -> SparseTally:
+            keys = rows.codes_of(first) * size + rows.codes_of(second)
+            return SparseTally.of(keys, list(rows.repeated(fit.scores(rows))))
+
+        return np.asarray(cross_product(np.array(self.frame.reduce(work, False, self.solution.rank).totals()[1])))
+
+    def _notes(self, covariance: Covariance, few: list[Array]) -> Iterator[Note]:
+        design, seen = self.design, self._seen(covariance)
+
+        def named(which: Array) -> str:
+            return listed(
+                list(dict.fromkeys(design.columns[at].name or "The intercept" for at in self.columns[which])), 4
+            )
+
+        if self.nested and not design.absorbs:
+            labels = listed(sorted(design.factors[at].variable.label for at in self.nested))
+            yield Note(f"The levels of {labels} lie within clusters, so they and the intercept have no standard error.")
+        if (lone := np.any(few, axis=0) & ~seen).any():
+            cause = "One cluster alone decides it, and a single cluster cannot show its own error"
+            yield Note(f"No standard error for {named(lone)}. {cause}. It needs more such clusters.", serious=True)
+        if (thin := np.any(few, axis=0) & seen).any():
+            if isinstance(covariance, FewClusters):
+                yield Note(
+                    f"Few clusters carry {named(thin)}, so errors are CR2, each with its own degrees of freedom."
+                )
+            else:
+                way_out = provided(not self.survey, " Leave cov out for errors that allow for that.")
+                yield Note(f"Few clusters carry {named(thin)}, so these errors tend to be too small.{way_out}", True)
+        if covariance.unseen is not None and design.eliminated is not None:
+            factor = design.eliminated_factor
+            codes = np.flatnonzero(covariance.unseen)
+            levels = listed([quoted(factor.levels[code]) for code in codes[:3]], total=len(codes))
+            yield Note(
+                f"These levels of {factor.name} each lie within one cluster, and have no standard error: {levels}."
+            )
 
 
 def _columns_within(solution: Solution, nested: set[int]) -> list[int]:
@@ -117,20 +247,7 @@ def _columns_within(solution: Solution, nested: set[int]) -> list[int]:
         at
         for at, column in enumerate(design.columns)
         if solution.kept[at]
+        and solution.root[at].any()
         and {contrast.factor for contrast in column.contrasts} <= nested
         and frozenset(variable for variable, _ in column.numbers) in numbers
     ]
-
-
-def _notes(design: Design, nested: set[int], confined: dict[int, Array], count: int) -> Iterator[Note]:
-    if nested:
-        labels = listed(sorted(design.factors[at].variable.label for at in nested))
-        yield Note(f"The levels of {labels} lie within clusters, so they and the intercept have no standard error.")
-    for at, codes in confined.items():
-        if len(codes):
-            factor = design.factors[at]
-            levels = listed([quoted(factor.levels[code]) for code in codes[:3]], total=len(codes))
-            cause = f"Each of these levels of {factor.name} lies within one cluster: {levels}."
-            yield Note(f"{cause} Standard errors of comparisons with them are too small to be used.", serious=True)
-    if count < _FEW_CLUSTERS:
-        yield Note(f"With only {count} clusters, clustered standard errors tend to be too small.", serious=True)

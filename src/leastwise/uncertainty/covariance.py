@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -39,6 +39,8 @@ class Covariance:
     A quantity with the gradient g and the shares s of the groups has the variance g'Dg + s'Gs + 2 s'Cg.
     """
 
+    kind: ClassVar[str] = ""  # A subclass gives its own, under which it is saved.
+    has_own_df: ClassVar[bool] = False  # Whether each estimate has degrees of freedom of its own.
     credible: ClassVar[bool] = False  # Whether intervals are a posterior's, with no tests to go with them.
 
     name: str
@@ -51,13 +53,17 @@ class Covariance:
     cross_root: Array | None = None
     # If `groups` is only a diagonal: the covariance of some combinations of the groups.
     between: Callable[[Any], Array] | None = None
+    unseen: Array | None = None  # As `GroupEffects.unseen`.
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, COVARIANCES[kind] = kind, cls
 
     @staticmethod
     def classical(variance: float, df: float, groups: GroupEffects = NO_GROUPS) -> Covariance:
         within = (
             diagonal_pair(variance * np.asarray(groups.variance_at(np.arange(groups.size)))) if groups.size else None
         )
-        return Covariance("classical", df, variance, within)
+        return Covariance("classical", df, variance, within, unseen=groups.unseen)
 
     @property
     def robust(self) -> bool:
@@ -74,6 +80,10 @@ class Covariance:
         if self.blind is not None:
             hidden = np.square(estimates.gradient @ self.blind).sum(axis=1)
             seen &= hidden <= 1e-14 * np.square(estimates.gradient).sum(axis=1)
+        if estimates.groups is None:
+            return seen
+        if self.unseen is not None:
+            seen &= np.abs(estimates.groups @ self.unseen) <= 1e-7 * abs(estimates.groups).sum(axis=1)
         return seen & (abs(estimates.groups).sum(axis=1) < 1e-9) if self.blind_groups else seen
 
     def variance(self, estimates: Estimates) -> Array:
@@ -82,13 +92,13 @@ class Covariance:
             total: Array = row_dots(gradient, gradient) * self.directions
         else:
             total = row_dots(gradient @ self.directions, gradient)
-        if self.groups is not None:
+        if self.groups is not None and shares is not None:
             products = (shares @ self.groups[0]) * (shares @ self.groups[1])
             among = products.sum(axis=1)
             if self.between and len(several := np.flatnonzero((products != 0).sum(axis=1) > 1)):
                 among[several] = self._across(shares[several]).diagonal()
             total += among
-        if self.cross is not None:
+        if self.cross is not None and shares is not None:
             total += 2 * row_dots(self._crossed(shares), gradient)
         return np.where(self.sees(estimates), np.maximum(total, 0), np.nan)
 
@@ -124,14 +134,14 @@ class Covariance:
             )
         gradient, shares = estimates.gradient, estimates.groups
         total = np.dot(gradient, self.directions) @ gradient.T
-        if self.groups is not None:
+        if self.groups is not None and shares is not None:
             left, right = (shares @ factor for factor in self.groups)
             if self.between and len(np.unique(left.indices)) > 1:
                 used = np.flatnonzero(np.diff(left.indptr))
                 total[np.ix_(used, used)] += self._across(shares[used])
             else:
                 total += (left @ right.T).toarray()
-        if self.cross is not None:
+        if self.cross is not None and shares is not None:
             total += 2 * self._crossed(shares) @ gradient.T
         seen = self.sees(estimates)
         return np.where(seen[:, None] & seen, (total + total.T) / 2, np.nan)
@@ -145,10 +155,16 @@ class Covariance:
         """The degrees of freedom of each estimate, or one figure for them all."""
         return self.df
 
+    def joint_df(self, estimates: Estimates) -> tuple[float, float]:
+        """For a joint test: what its chi-square is multiplied by, and the degrees of freedom of its F's denominator."""
+        return 1.0, self.df
+
+    def for_many_rows(self) -> Covariance:
+        """The same, unless its degrees of freedom would cost too much for each row of a table."""
+        return self
+
     def critical(self, alpha: float, estimates: Estimates | None = None) -> Any:
-        require_alpha(alpha)
-        df = self.df_for(estimates)
-        return -(special.ndtri(alpha / 2) if np.all(df == math.inf) else special.stdtrit(df, alpha / 2))
+        return critical_value(alpha, self.df_for(estimates))
 
     def p_values(self, statistic: Array, estimates: Estimates) -> Array:
         df = self.df_for(estimates)
@@ -163,7 +179,15 @@ class Covariance:
         value, se = estimates.known, self.se(estimates)
         statistic = value / np.where(se > 0, se, np.nan)
         lower, upper = self.interval(estimates, alpha)
-        return dict(zip(ESTIMATE_COLUMNS, (value, se, statistic, self.p_values(statistic, estimates), lower, upper)))
+        found = dict(zip(ESTIMATE_COLUMNS, (value, se, statistic, self.p_values(statistic, estimates), lower, upper)))
+        return found | ({"df": np.where(se > 0, self.df_for(estimates), np.nan)} if self.has_own_df else {})
+
+    def test(self, estimates: Estimates) -> JointTest:
+        """Of all the estimates being zero."""
+        if math.isnan(size := self.wald(estimates)) or not len(estimates):
+            return JointTest(size, len(estimates), self.df)
+        factor, df = self.joint_df(estimates)
+        return JointTest(size * factor, len(estimates), df) if df > 0 else JointTest(math.nan, len(estimates), self.df)
 
     def wald(self, estimates: Estimates) -> float:
         """The chi-square statistic for all the estimates being zero. NaN if their covariance is singular."""
@@ -178,6 +202,24 @@ class Covariance:
             return math.nan
         sizes, axes = np.linalg.eigh(matrix)
         return float(np.sum(np.square(independent.value @ axes) / sizes)) if sizes[0] > 1e-13 * sizes[-1] else math.nan
+
+
+COVARIANCES: dict[str, type[Covariance]] = {"": Covariance}
+
+
+class JointTest(NamedTuple):
+    chi_square: float
+    df: int
+    df_resid: float
+
+    @property
+    def p(self) -> float:
+        return joint_p(*self)
+
+
+def critical_value(alpha: float, df: Any) -> Any:
+    require_alpha(alpha)
+    return -(special.ndtri(alpha / 2) if np.all(df == math.inf) else special.stdtrit(df, alpha / 2))
 
 
 def diagonal_pair(values: Array) -> tuple[Any, Any]:

@@ -47,7 +47,9 @@ def newey_west(fit: Scored, frame: ModelFrame, lags: int) -> tuple[Covariance, L
         seen = fit.observe(rows, leverages=True)
         scores, lone = with_stand_ins(fit, rows, seen)
         return Run.of(
-            np.vstack([seen.gradient * scores, scores, rows.group_codes if size else rows.ones]), lags, kernel
+            np.vstack([seen.gradient * scores, scores, np.asarray(groups.codes(rows)) if size else rows.ones]),
+            lags,
+            kernel,
         ), lone
 
     scale, name = fit.nobs / fit.df_resid, f"Newey-West ({counted(lags, 'lag')})"
@@ -83,7 +85,7 @@ class _Between:
 
         def work(rows: Rows) -> Run:
             scores = with_stand_ins(fit, rows, fit.observe(rows))[0]
-            return Run.of(weights[rows.group_codes].T.toarray() * scores, lags, kernel)
+            return Run.of(weights[fit.solution.groups.codes(rows)].T.toarray() * scores, lags, kernel)
 
         total = self.frame.reduce(work, extra_width=5 * weights.shape[1]).sums[0]
         return np.asarray(total * fit.nobs / fit.df_resid)

@@ -18,7 +18,7 @@ def _empty() -> Array:
 
 
 @dataclass(frozen=True)
-class Posterior(Covariance):
+class Posterior(Covariance, kind="posterior"):
     """A mixture of normals, one for each value of sigma, all independent along the same `axes`."""
 
     credible: ClassVar[bool] = True

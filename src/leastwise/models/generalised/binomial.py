@@ -36,10 +36,14 @@ from leastwise.models.generalised.glm_fit import GeneralisedResult, GlmFit, Inte
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.subject import Subject
 from leastwise.sources import Need, Source
-from leastwise.wording import counted, provided
+from leastwise.wording import counted, provided, significant
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+FIRTH_ADVICE = "Pass firth=True (--firth on the command line) for finite estimates"
+_FEW_FOR_A_LEVEL = 20  # Trials. The bias falls as one over their number: Neyman and Scott (1948), Econometrica 16.
 
 
 class Proportion(Distribution):
@@ -88,7 +92,7 @@ class BinomialFit(GlmFit):
         return "binomial", self.model.event, self.model.firth
 
     def rescued(self, frame: ModelFrame, start: Solution, error: SeparationError) -> tuple[Solution, str]:
-        if not self.family.is_canonical or not isinstance(error, UnboundedError):
+        if not self.family.is_canonical or not isinstance(error, UnboundedError) or self.design.absorbs:
             return super().rescued(frame, start, error)
         return replace(self.newton(frame), firth=True).maximise(
             start
@@ -222,6 +226,8 @@ class Binomial(Glm, name="logit", family="binomial"):
 
     def prepared(self, formula: Formula) -> Formula:
         outcome = formula.outcome
+        if self.firth and formula.absorbed:
+            raise LeastwiseError("Firth's penalty does not go with absorbed factors. Write them as terms, with C().")
         if self.trials and outcome.trials:
             raise LeastwiseError(f"{outcome.label} and trials each give the number of trials. Drop one.")
         if self.trials_of(formula) and self.event is not None:
@@ -310,13 +316,18 @@ class Binomial(Glm, name="logit", family="binomial"):
 
     def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:
         rarer, slopes = min(outcomes.total, outcomes.weight - outcomes.total), fit.measures["df_model"]
-        if self.name == "logit" and not self.firth and not self.survey_weights and rarer < 5 * slopes:
+        if fit.design.absorbs:
+            if (each := outcomes.weight / (fit.solution.groups.columns + 1)) < _FEW_FOR_A_LEVEL:
+                cause = f"There are only about {significant(each)} trials for each absorbed level"
+                bias = f"which exaggerates the coefficients, by very roughly {1 / max(each - 1, 1):.0%}"
+                yield Note(f"{cause}, {bias}. A random term, as in mixed, or ols does not.", serious=True)
+        elif self.name == "logit" and not self.firth and not self.survey_weights and rarer < 5 * slopes:
             cause = f"The rarer outcome has only {rarer:.0f} rows for {slopes} slopes"
-            yield Note(f"{cause}, so odds ratios may be exaggerated. firth=True reduces that bias.")
+            yield Note(f"{cause}, so odds ratios may be exaggerated. firth=True reduces that bias.", code="pooled")
 
     def unbounded(self, cause: Separation) -> str:
-        how = "Pass firth=True (--firth on the command line)" if self.name == "logit" else "Use logit with firth=True"
-        return cause.describe(f"{how} for finite estimates, merge rare levels, or remove the term.")
+        how = FIRTH_ADVICE if self.name == "logit" else "Use logit with firth=True for finite estimates"
+        return cause.describe(f"{how}, merge rare levels, or remove the term.")
 
 
 def _entropy(outcomes: Outcomes) -> float:

@@ -22,7 +22,7 @@ from leastwise.engine.links import LINKS, LOG, Link, LinkName
 from leastwise.engine.newton import Newton, Optimum
 from leastwise.engine.precision import solve_reliably
 from leastwise.engine.rank import require_enough_rows
-from leastwise.engine.separation import Separation, separation
+from leastwise.engine.separation import Separation, predicted_by_groups, separation
 from leastwise.engine.solution import Point
 from leastwise.engine.solve import Solved
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, Note, SeparationError, require_choice
@@ -75,7 +75,7 @@ class Glm(Model):
     links: ClassVar[tuple[str, ...]] = ()  # The default first.
     distribution: ClassVar[Distribution]
     start_quality: ClassVar[int] = 1  # With a better start of its own, a table must be larger for a sample to pay.
-    call = "glm"
+    call, takes = "glm", frozenset({"absorbed"})
 
     link: LinkName | None = None
     exposure: str | None = None
@@ -100,6 +100,10 @@ class Glm(Model):
     @property
     def named_columns(self) -> dict[str, str]:
         return super().named_columns | ({} if self.exposure is None else {"exposure": self.exposure})
+
+    @property
+    def with_random_terms(self) -> dict[str, Any] | None:
+        return None if self.distribution.estimates_dispersion else {"family": self.family} | self.options
 
     def validate(self) -> None:
         if not self.family:
@@ -152,7 +156,10 @@ class Glm(Model):
 
     def fit_outcome(self, formula: Formula, source: Source, mask: Mask, outcome: bool | Array) -> Fitted:
         saturates = not self.distribution.estimates_dispersion and (outcome is True or bool(mask.trials))
-        learned = learn(source, formula, mask, outcome, centre_outcome=False, may_saturate=saturates, also=self._totals)
+        ends = [end for end in self.chosen_link.reach if math.isfinite(end)]
+        learned = learn(
+            source, formula, mask, outcome, centre_outcome=False, may_saturate=saturates, also=self._totals, ends=ends
+        )
         learned = replace(learned, sums=Outcomes(*learned.sums.tolist()))
         require_enough_rows(learned)
         self.require_varied(learned)
@@ -161,6 +168,10 @@ class Glm(Model):
         try:
             newton, optimum = self.maximise(newton, linear, learned.sums)
         except UnboundedError as error:
+            if len(foregone := predicted_by_groups(frame, gram, error)):
+                return self.fit_outcome(
+                    formula, source, replace(mask, foregone=np.union1d(mask.foregone, foregone)), outcome
+                )
             cause = separation(frame, linear.solution, gram, error, partial(self._given, newton, learned.sums))
             raise SeparationError(self.unbounded(cause)) from None
         except SeparationError:
@@ -259,6 +270,7 @@ class Glm(Model):
             own["dispersion"] *= sums.pearson > 1e-14 * null  # Any less is the iteration's own error.
             dispersion, df = own["dispersion"], df_resid or math.nan
         deviance, df_model = max(optimum.deviance, 0.0), rank - linear.spans_constant
+        df_model = len(solution.slopes) if solution.design.absorbs else df_model
         llf = math.nan if learned.frame.mask.survey else self.log_likelihood(learned, deviance, sums.saturated)
         parameters = rank + math.isfinite(own.get("theta", math.inf))
         measures = deviance_measures(deviance, null, llf, parameters, df_model, learned.nobs, dispersion)
@@ -267,7 +279,11 @@ class Glm(Model):
         gram = optimum.gram
         fit = self.fit_type.of(learned, [solution], model=self, covariance=covariance, gram=gram, measures=measures)
         fit = replace(fit, notes=(*fit.notes, *self.own_notes(fit, outcomes))).with_its_errors(learned.frame)
-        return replace(fit, measures={**fit.measures, **overall_wald(fit)}) if fit.needs_wald else fit
+        return (
+            replace(fit, measures={**fit.measures, **overall_wald(fit)})
+            if fit.needs_wald or fit.design.absorbs
+            else fit
+        )
 
 
 def _count_fractions(counts: Array) -> int:

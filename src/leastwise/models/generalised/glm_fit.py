@@ -89,6 +89,8 @@ class GlmFit(SingleFit):
         if not self.df_resid:
             text = "The model has a coefficient for each row, so its errors cannot allow for overdispersion."
             return replace(self, notes=(*self.notes, Note(text)))
+        if self.solution.groups.unseen is not None:  # The leverages are not known, but their average is.
+            return self.with_errors(frame, model.sandwich("HC1"))
         if self.df_resid >= _FEW_FOR_A_SANDWICH and self.scatter > 1e-12 * min(self.measures["outcome_mean"], 1):
             return self.with_errors(frame, replace(model.sandwich(), guarded=True))
         # So few rows can show one factor on the variance, but cannot show that it is below 1.

@@ -130,7 +130,9 @@ class Negbin(Poisson, name="negbin", family="negbin"):
 
     def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:
         if fit.measures["theta"] == math.inf:
-            yield Note("The counts show no overdispersion, so theta is infinite and this is the Poisson fit.")
+            yield Note(
+                "The counts show no overdispersion, so theta is infinite and this is the Poisson fit.", code="pooled"
+            )
 
 
 def _theta(family: Family) -> float:

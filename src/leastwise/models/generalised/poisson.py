@@ -66,6 +66,15 @@ def tallied(rows: Rows) -> tuple[Array, Array]:
     return np.arange(len(totals), dtype=float), totals
 
 
+def count_interval(mean: Array, variance: Array, alpha: float) -> tuple[Array, Array]:
+    from scipy import stats
+
+    with np.errstate(all="ignore"):
+        size = mean * mean / np.maximum(variance - mean, 1e-9 * mean)
+        spread = stats.nbinom(size, size / (size + mean))
+        return spread.ppf(alpha / 2), spread.ppf(1 - alpha / 2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CountFit(GlmFit):
     def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
@@ -74,12 +83,10 @@ class CountFit(GlmFit):
 
         mean, error = self.new_row_moments(linked)
         variance = self.overdispersion * self.family.distribution.variance(mean, mean) + error
+        if not self.measures["fractions"]:
+            return count_interval(mean, variance, alpha)
         with np.errstate(all="ignore"):
-            if self.measures["fractions"]:
-                spread = stats.gamma(mean * mean / variance, scale=variance / mean)
-            else:
-                size = mean * mean / np.maximum(variance - mean, 1e-9 * mean)
-                spread = stats.nbinom(size, size / (size + mean))
+            spread = stats.gamma(mean * mean / variance, scale=variance / mean)
             return spread.ppf(alpha / 2), spread.ppf(1 - alpha / 2)
 
     def surprise(self, rows: Rows, seen: Observed) -> Array | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from leastwise.errors import require_choice
+from leastwise.inference.adjustment import can_split
 from leastwise.present.plots import fitted, forest, residuals
 from leastwise.present.plots.canvas import DRAWING, Picture
 from leastwise.present.subject import Subject
@@ -17,7 +18,7 @@ def _kinds(subject: Subject) -> dict[str, Callable[[Subject], Picture]]:
         "diagnostics": residuals.diagnostics,
         "coefficients": forest.coefficients,
         "effects": fitted.effects,
-        **({"adjustment": forest.adjustment} if fit.can("sums of squares") else {}),
+        **({"adjustment": forest.adjustment} if can_split(fit) else {}),
         **({"calibration": residuals.calibration} if fit.outcome_kind != "amount" else {}),
         **fit.own_plots,
     }

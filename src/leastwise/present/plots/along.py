@@ -100,7 +100,9 @@ class Along:
         fit, frame = (model.fit, model.frame) if model else (self.subject.fit, self.sample.frame)
         varied = (series.held if series else {}) | ({self.name: values} if self.name else {})
         block = self.sample.rows.block.take(np.zeros(len(values), np.intp))
-        predictor = Predictor(fit, replace(frame, mask=Mask(), outcome=False), fit.natural_scale, self.subject.alpha)
+        predictor = Predictor(
+            fit.for_average_group, replace(frame, mask=Mask(), outcome=False), fit.natural_scale, self.subject.alpha
+        )
         setting = self.sample.frame.setting(self.typical | varied)
         for name in fit.new_row_columns:  # A new row has the median weight.
             setting.numbers.setdefault(name, np.median(self.sample.rows.block.numbers[name]))
@@ -112,11 +114,35 @@ class Along:
         """In their own units, and moved to the offset that the line has."""
         fit, rows = sample.fit, sample.rows
         answer = fit.answers(fit.natural_scale)[outcome]
-        if not fit.design.formula.offset or self.yes_or_no:
+        if self.yes_or_no or not (fit.design.formula.offset or fit.design.absorbs):
             return answer.observed(rows)
-        typical = sample.frame.encoder(rows.as_block().overridden(sample.frame.setting(self.typical)))
+        block = rows.as_block()
+        shift = sample.frame.encoder(block.overridden(sample.frame.setting(self.typical))).offset - rows.offset
+        if fit.design.absorbs:
+            moved = (
+                block.overridden(sample.frame.setting({self.name: self._values(sample)}))
+                if self.numeric and self.name
+                else block
+            )
+            shift += fit.for_average_group.predictor(sample.frame.encoder(moved)) - fit.predictor(rows)
         with np.errstate(all="ignore"):
-            return answer.link.respond(answer.link.of(answer.observed(rows)) + typical.offset - rows.offset)[0]
+            return answer.link.respond(answer.link.of(answer.observed(rows)) + shift)[0]
+
+    def _values(self, sample: Sample) -> Array:
+        """Of the variable. If it enters as a plain slope, what absorbed factors explain of it is taken out."""
+        values, solution = sample.rows.values(str(self.name)), sample.fit.solution
+        terms, shifts = solution.design.formula.terms_with(str(self.name)), solution.groups.part(solution.directions)
+        plain = len(terms) == len(terms[0]) == 1 and terms[0][0].kind == "auto"
+        if (
+            shifts is None
+            or not solution.design.absorbs
+            or not plain
+            or not solution.kept[column := solution.design.columns_of(terms)].all()
+        ):
+            return values
+        along = np.linalg.pinv(solution.root)[:, column]  # Moves this coefficient alone, and the effects with it.
+        explained = sample.rows.times(np.zeros((solution.design.raw_size, 1)), shifts @ along)[0]
+        return np.asarray(values + explained - explained.mean())
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")
@@ -126,20 +152,29 @@ class Along:
         self.panel.yaxis.set(major_locator=AutoLocator() if high < 10 * low else decades, minor_locator=NullLocator())
 
     def _along_number(self, name: str) -> None:
-        x, extremes = self.sample.rows.values(name), self.subject.examination.extremes
+        x, extremes = self._values(self.sample), self.subject.examination.extremes
         binned, distinct = len(x) > MOST_POINTS, np.unique(x)
         if self.with_data and binned and not self.yes_or_no:
             points(self.panel, x, self._outcomes(self.sample))
-            points(self.panel, extremes.rows.values(name), self._outcomes(extremes), GREY, ".")
+            points(self.panel, self._values(extremes), self._outcomes(extremes), GREY, ".")
         for series in self._series():
             own, y = x[series.rows], self._outcomes(self.sample, series.outcome)
-            low, high = (own.min(), own.max()) if self.group else self.subject.fit.ranges[name]
+            low, high = (
+                (own.min(), own.max())
+                if self.group or self.subject.fit.design.absorbs
+                else self.subject.fit.ranges[name]
+            )
             self._line(distinct if len(distinct) <= 2 else np.linspace(low, high, _GRID_POINTS), series)
             if self.with_data and self.yes_or_no:
                 self._events(own, y[series.rows], series)
             elif self.with_data and not binned:
                 points(self.panel, own, y[series.rows], series.colour, series.marker)
-        if self.with_data and len(self.subject.formula.predictors) > 1 and not self.several:
+        if (
+            self.with_data
+            and len(self.subject.formula.predictors) > 1
+            and not self.several
+            and self.subject.formula.is_plain
+        ):
             self._crude_line(name)
         if self.subject.fit.design.is_date(name):
             self.panel.xaxis_date("UTC")
@@ -161,7 +196,7 @@ class Along:
         every, offset = self.sample.rows.size // 600 + 1, (2 * y - 1) * (0.02 + 0.015 * series.number)
         x_shown, y_shown = (x[y > 0], (-offset)[y > 0]) if self.several else (x, y + offset)
         self.panel.scatter(x_shown[::every], y_shown[::every], marker="|", color=series.colour, alpha=0.4, s=25)
-        if len(x) >= 45 and not self.held:
+        if len(x) >= 45 and not self.held and not self.subject.formula.absorbed:
             middles, shares, _ = calibration_bins(x, y, self.sample.rows.row_weights[series.rows])
             dots = self.panel.scatter(middles, shares, color=series.colour, marker=series.marker, s=28)
             if not self.group and not self.several:

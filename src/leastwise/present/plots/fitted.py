@@ -21,6 +21,12 @@ def fit(subject: Subject) -> Picture:
     along = Along(panel, subject, _chosen(subject), with_data=True)
     along.draw()
     remarks = [_held_text(subject, along)] if along.held else []
+    if subject.fit.design.absorbs:
+        remarks.insert(
+            0, f"within groups: the differences between {listed(subject.fit.design.grouping_labels)} are taken out"
+        )
+    elif subject.fit.design.groupings:
+        remarks.insert(0, "averaged over the groups")
     if not subject.examination.whole:
         remarks.append(f"a sample of the {subject.fit.nobs:,} rows, and the most extreme")
     remark = "; ".join(remarks)

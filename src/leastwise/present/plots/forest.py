@@ -13,7 +13,7 @@ from leastwise.present.subject import Subject
 from leastwise.present.text import figure
 from leastwise.uncertainty.covariance import Columns
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_RANKED, _MOST_PANELS = 40, 400, 6
 
 
 def _forest(panel: Any, names: Sequence[str], found: Columns, colours: Any = COLOURS[0], null: float = 0) -> None:
@@ -27,6 +27,35 @@ def _forest(panel: Any, names: Sequence[str], found: Columns, colours: Any = COL
     ]
     panel.set_yticks(places, [literal(text, 44) for text in texts], fontsize=9)
     panel.set_ylim(len(names) - 0.4, -0.6)
+
+
+def across_groups(title: str, panels: Sequence[tuple[str, str, Sequence[str], Columns]]) -> Picture:
+    """Each panel has a title, a label for its axis, the groups' names, and their estimates."""
+    shown, most = panels[:_MOST_PANELS], max(len(panel[2]) for panel in panels)
+    height = 1.8 + 0.17 * (max(most, 10) if most <= _MOST_ROWS else 16)
+    picture, axes = Picture.multiples(len(shown), (4.6 if shown[1:] else 7, height))
+    for own, (heading, what, names, found) in zip(axes, shown):
+        _ranked(own, names, found)
+        label(own, heading, what)
+    some = f", for the first {len(shown)} of {len(panels):,} terms" * (len(shown) < len(panels))
+    picture.suptitle(literal(title + some, 80 + 20 * len(shown[:3])), fontsize=10.5, x=0.02, ha="left")
+    return picture.finished()
+
+
+def _ranked(panel: Any, names: Sequence[str], found: Columns) -> None:
+    """Many estimates in order. Past a few dozen they go unnamed, and past a few hundred are thinned evenly."""
+    order = np.flatnonzero(np.isfinite(found["estimate"]))
+    order = order[found["estimate"][order].argsort(kind="stable")]
+    count, named = len(order), len(order) <= _MOST_ROWS
+    places = np.unique(np.linspace(0, count - 1, min(count, _MOST_RANKED)).round().astype(int))
+    estimate, lower, upper = (found[key][order[places]] for key in ("estimate", "ci_lower", "ci_upper"))
+    panel.hlines(places, lower, upper, color=COLOURS[0], linewidth=1.5 if named else 0.6, alpha=1 if named else 0.45)
+    panel.scatter(estimate, places, color=COLOURS[0] if named else "black", zorder=3, s=18 if named else 2)
+    panel.axvline(0, color=GREY, linewidth=0.8)
+    if named:
+        panel.set_yticks(places, [literal(str(names[at]), 30) for at in order], fontsize=8)
+    else:
+        panel.set_yticks([0, count - 1], ["lowest", f"highest\nof {count:,}"], fontsize=8)
 
 
 def coefficients(subject: Subject) -> Picture:

@@ -1,4 +1,4 @@
-"""A saved model of format version 1, in the terms of version 2."""
+"""A saved model of an earlier format, brought up to date one version at a time."""
 
 from typing import Any
 
@@ -14,15 +14,30 @@ _UNSET: dict[str, Any] = {
 _RENAMED = {"levels": "groups", "blind_levels": "blind_groups"}
 
 
-def upgraded(model: dict[str, Any]) -> dict[str, Any]:
-    units, fit = dict(model.get("stated_units", ())), _fit(model["fit"])
+def upgraded(model: dict[str, Any], version: int) -> dict[str, Any]:
+    for step in (_from_one, _from_two)[version - 1 :]:
+        model = step(model)
+    return model
+
+
+def _from_two(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"groupings": (), "sides": (), "fit": _fit_from_two(model["fit"])}
+
+
+def _fit_from_two(old: dict[str, Any]) -> dict[str, Any]:
+    state = {name: {"fit": _fit_from_two(own["fit"])} if "fit" in own else own for name, own in old["state"].items()}
+    return old | {"covariance": old["covariance"] | {"kind": "posterior" if old["posterior"] else ""}, "state": state}
+
+
+def _from_one(model: dict[str, Any]) -> dict[str, Any]:
+    units, fit = dict(model.get("stated_units", ())), _fit_from_one(model["fit"])
     if model["least_squares"]:
-        fit["state"] = {"least_squares": {"fit": _fit(model["least_squares"])}}
+        fit["state"] = {"least_squares": {"fit": _fit_from_one(model["least_squares"])}}
     numbers = [(name, column | {"unit": units.get(name)}) for name, column in model["numbers"]]
     return model | {"numbers": numbers, "exposure": None, "eliminates": model["eliminated"] is not None, "fit": fit}
 
 
-def _fit(old: dict[str, Any]) -> dict[str, Any]:
+def _fit_from_one(old: dict[str, Any]) -> dict[str, Any]:
     given = old["options"] | {"priors": dict(old["options"]["priors"])}
     options = {name: value for name, value in given.items() if value != _UNSET[name]}
     if old["model"] != "bayes":

@@ -1,0 +1,31 @@
+"""Wald's test that a model does no better than a constant, or than its absorbed factors alone."""
+
+import numpy as np
+
+from leastwise.contract.fit import Fit
+from leastwise.engine.estimates import Estimates
+from leastwise.engine.solution import Solution
+from leastwise.numerics.doubledouble import rounded
+from leastwise.uncertainty.covariance import JointTest
+
+
+def overall_test(fit: Fit, spans_constant: bool) -> JointTest:
+    return fit.covariance.test(Estimates.stacked([_slopes(fit, own, spans_constant) for own in fit.solutions]))
+
+
+def _slopes(fit: Fit, solution: Solution, spans_constant: bool) -> Estimates:
+    design, estimates = solution.design, solution.coefficients()
+    tested = np.flatnonzero(estimates.estimable)
+    if not spans_constant or design.absorbs:
+        return estimates[tested]
+    if () in design.terms:
+        return estimates[tested[1:]]
+    # With no intercept, the constant is some combination of the columns: test all that is not along it.
+    if design.structure.has_constant:
+        along = design.constant
+    else:
+        along = solution.root @ (solution.root.T @ design.to_working(rounded(fit.gram.raw)[:, design.structure.one]))
+    along = design.with_levels(design.uncentring @ along)
+    pivot = tested[np.abs(along[tested]).argmax()]
+    others, base = tested[tested != pivot], estimates[np.full(len(tested) - 1, pivot)]
+    return estimates[others] - base.scaled(along[others] / along[pivot])

@@ -1,0 +1,157 @@
+"""Absorbed factors, against the same factors written as terms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import close, exact_fit, notes, refused
+
+import leastwise as lw
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+
+
+@pytest.fixture(params=["inverted", "iterated"])
+def solver(request, monkeypatch):
+    if request.param == "iterated":
+        request.getfixturevalue("in_small_pieces")
+        monkeypatch.setattr("leastwise.design.crossings._MOST_WORK", 0)
+        monkeypatch.setattr("leastwise.design.crossings._FEW_LEVELS", 4)
+        monkeypatch.setattr("leastwise.numerics.sums._MOST_WAITING", 50)
+    return request.param
+
+
+@pytest.fixture
+def panel(random):
+    """Two economies that share no firm."""
+    worker, year = np.repeat(np.arange(60), 4), np.tile(np.arange(4), 60)
+    frame = pd.DataFrame({"worker": worker, "year": year, "firm": random.integers(0, 5, 240) + 5 * (worker >= 30)})
+    frame["x"], frame["z"], frame["w"] = random.normal(size=240) + worker / 20, random.normal(size=240), 1 + year / 3
+    frame["g"], frame["town"] = random.choice(list("abc"), 240), random.integers(0, 45, 240)
+    frame["y"] = frame.x + np.sin(worker) + frame.firm / 3 + year + random.normal(size=240)
+    return frame.assign(count=random.poisson(np.exp(frame.y / 4)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "w"}, {"cov": "HC1"}, {"cov": "HAC"}, {"cluster": "town", "cov": "CR1"}], ids=str
+)
+def test_they_equal_terms(options, panel, solver):
+    fit = lw.ols("y ~ x * z + g | worker + firm + year", panel, **options)
+    want = lw.ols("y ~ x * z + g + C(worker) + C(firm) + C(year)", panel, **options)
+    assert list(fit.params.index) == ["x", "z", "g[T.b]", "g[T.c]", "x:z"]
+    assert fit.df_resid == want.df_resid == 240 - 5 - (60 + 10 + 4 - 3)
+    close(fit.coefficients(), want.coefficients().loc[fit.params.index], 7)
+    close([fit.rsquared, fit.rsquared_adj, fit.aic], [want.rsquared, want.rsquared_adj, want.aic])
+    close(fit.resid, want.resid, 7, 1e-9)
+    close(fit.effects().select_dtypes("number"), want.effects(variables=["x", "z", "g"]).select_dtypes("number"), 7)
+    close(fit.cross_validate(5).rmse, want.cross_validate(5).rmse, 7)
+    close(
+        sum(effects[panel[name].astype(str)].to_numpy() for name, effects in fit.absorbed_effects.items()),
+        fit.predict(panel.assign(x=0, z=0, g="a")),
+        7,
+        1e-9,
+    )
+    if solver == "inverted":
+        close(fit.prediction_table(panel).iloc[:, :6], want.prediction_table(panel).iloc[:, :6], 7)
+        close(fit.influence(), want.influence(), 6)
+    else:
+        assert fit.prediction_table(panel).se.isna().all()
+        refused(fit.influence, "leverage")
+        refused(lambda: lw.ols("y ~ x | worker + firm", panel, cov="HC3"), "HC1")
+
+
+def test_a_means_error_is_that_of_terms(panel, solver):
+    close(
+        lw.ols("y ~ x + g | worker + firm", panel).means("g"),
+        lw.ols("y ~ x + g + C(worker) + C(firm)", panel).means("g"),
+        7,
+    )
+
+
+@pytest.mark.parametrize("model", ["poisson", "negbin"])
+def test_counts_equal_terms(model, panel, solver):
+    fit = lw.fit(model, "count ~ x + z | worker + year", panel, cov="HC0")
+    want = lw.fit(model, "count ~ x + z + C(worker) + C(year)", panel.loc[fit.resid.index], cov="HC0")
+    close(fit.coefficients(), want.coefficients().loc[["x", "z"]], 6)
+    close(fit.llf, want.llf)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.lists(st.integers(2, 25), min_size=1, max_size=4), st.booleans())
+def test_degrees_of_freedom_are_the_rank_of_any_design(seed, sizes, iterated):
+    random = np.random.default_rng(seed)
+    codes = [random.integers(0, size, 45) for size in sizes]
+    codes.append(codes[0] // 3 if seed % 2 else (codes[0] + codes[-1]))  # Nested; or as age, period and cohort.
+    frame = pd.DataFrame({f"f{at}": np.repeat(own, 2) for at, own in enumerate(codes)})
+    rank, names = np.linalg.matrix_rank(pd.get_dummies(frame.astype(str)).to_numpy(float)), " + ".join(frame)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("leastwise.design.crossings._MOST_WORK", 0 if iterated else 1e9)
+        fit = lw.ols(f"y ~ x | {names}", frame.assign(x=random.normal(size=90), y=random.normal(size=90)))
+    assert fit.df_resid == 90 - 1 - rank
+
+
+def test_a_predictor_that_they_absorb_is_nan(panel, solver):
+    fit = lw.ols("y ~ age + x | worker + year", panel.assign(age=20.5 + panel.worker / 7 + panel.year))
+    assert np.isnan(fit.params["age"]) and "absorbed worker and year" in notes(fit)
+    close(fit.coefficients().loc[["x"]], lw.ols("y ~ x | worker + year", panel).coefficients())
+
+
+def test_huge_effects_cost_no_digits(panel, solver):
+    panel = panel[panel.worker < 12].assign(
+        x=panel.x + 1e7 * np.cos(panel.worker) + 1e6 * panel.firm, y=panel.y + 1e8 * panel.firm
+    )
+    dummies = [
+        [1.0 * (panel[name] == level)]
+        for name, levels in (("worker", range(12)), ("firm", range(1, 5)))
+        for level in levels
+    ]
+    params, errors = exact_fit([[panel.x], *dummies], panel.y, panel.w)
+    fit = lw.ols("y ~ x | worker + firm", panel, weights="w")
+    close([fit.params["x"], fit.bse["x"]], [params[0], errors[0]], 9)
+
+
+def test_a_long_chain_of_levels_converges(random):
+    link = np.repeat(np.arange(3000), 2)
+    frame = pd.DataFrame({"a": link // 2, "b": (link + 1) // 2, "x": random.normal(size=6000)})
+    frame["y"] = frame.x + np.sqrt(frame.a) + random.normal(size=6000)
+    fit = lw.ols("y ~ x | a + b", frame)
+    close(fit.coefficients(), lw.ols("y ~ x | link", frame.assign(link=link)).coefficients(), 7)
+
+
+def test_levels_that_no_row_links_have_no_prediction(panel, solver):
+    found = lw.ols("y ~ x | worker + firm", panel).predict({"x": 0, "worker": [0, 0, 99], "firm": [1, 7, 1]})
+    assert found.isna().tolist() == [False, True, True]
+
+
+def test_rows_that_they_predict_perfectly_are_dropped_and_counted(panel):
+    lone = pd.concat([panel, panel[:2].assign(worker=[70, 71])], ignore_index=True)
+    fit = lw.ols("y ~ x | worker", lone)
+    assert fit.nobs == 240 and "Left out 2 rows" in notes(fit)
+    events = panel.assign(event=1 * ((panel.z > 0) | (panel.worker < 5)))
+    varied = events[events.groupby("worker").event.transform("nunique") > 1]
+    fit = lw.logit("event ~ x | worker", events)
+    assert fit.nobs == len(varied) and "exaggerates" in notes(fit)
+    close(fit.coefficients(), lw.logit("event ~ x + C(worker)", varied).coefficients().loc[["x"]], 6)
+
+
+def test_rows_that_two_factors_predict_together_are_dropped(random):
+    """Every level has counts, but the one cell that joins two blocks has none."""
+    frame = pd.DataFrame(
+        [(a, b) for a in range(4) for b in range(4) if a // 2 == b // 2 or (a, b) == (0, 3)] * 6, columns=["a", "b"]
+    )
+    frame["x"], joining = random.normal(size=len(frame)), (frame.a == 0) & (frame.b == 3)
+    frame["y"] = (1 + random.poisson(3, len(frame))) * ~joining
+    fit = lw.poisson("y ~ x | a + b", frame)
+    assert fit.nobs == len(frame) - 6
+    close(fit.coefficients(), lw.poisson("y ~ x | a + b", frame[~joining]).coefficients(), 6)
+
+
+def test_what_cannot_be_absorbed_is_refused(panel):
+    refused(lambda: lw.bayes("y ~ x | firm", panel), "absorbed", "C()")
+    refused(lambda: lw.ols("y ~ x | log(firm)", panel), "Groups are the values of a column")
+    refused(lambda: lw.ols("y ~ x | firm * year", panel), "joined by +")
+    refused(lambda: lw.ols("y ~ x | frim", panel), "Did you mean 'firm'")
+    refused(lambda: lw.ols("y ~ x | z", panel), "No rows are left", "predict perfectly")
+    refused(lambda: lw.ols("y ~ x + z | firm", panel).adjustment("x"), "absorbed")
+    assert list(lw.ols("y ~ . | firm", panel[["y", "x", "firm"]]).params.index) == ["x"]
