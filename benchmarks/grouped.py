@@ -50,7 +50,7 @@ def slopes(rows, size, folder):
 
     def peer():
         fit = mixedlm_rs.mixedlm(formula(5), frame, groups=frame.g, re_formula="~x0").fit()
-        return fit.fe_params["x0"], fit.bse_fe["x0"]
+        return fit.fe_params[1], fit.bse_fe[1]
 
     return {"ours": lambda: first(lw.mixed(formula(5, extra=" + (x0 | g)"), frame)), "mixedlm-rs": peer}
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import Any
+
 import numpy as np
 
 from leastwise.design.design import Design
@@ -11,6 +16,7 @@ from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, FactorEffects, G
 from leastwise.engine.solution import Solution
 from leastwise.numerics.doubledouble import Array, Real, rounded, side_by_side, zeros
 from leastwise.numerics.sums import cross_product
+from leastwise.parallel import in_parallel
 
 
 class Sweep:
@@ -62,7 +68,9 @@ class _Absorbed(Sweep):
         assert gram.by_group is not None and gram.crossings
         sums, one = gram.by_group, design.structure.one
         self.design, self.system = design, Absorption(gram.crossings, rounded(sums[:, one]).copy())
-        self.means: Real = self.system.solve(rounded(sums))
+        jobs: list[Callable[[], Any]] = [partial(self.system.solve, rounded(sums))]
+        jobs += [] if isinstance(like, AbsorbedEffects) else [self.system.links]
+        self.means, *links = (map if self.system.is_small else in_parallel)(call, jobs)
         self.within = gram.raw - sums.T @ self.means
         if gram.precise:  # For any M, with r = S - AM, that is short by M'r + r'A⁻r.
             left = sums - gram.groups_times(self.means, one)
@@ -71,7 +79,7 @@ class _Absorbed(Sweep):
             self.within = self.within - self.means.T @ left
         self.within = (self.within + self.within.T) * 0.5
         self._clear_constant()
-        self.links = like.links if isinstance(like, AbsorbedEffects) else self.system.links()
+        self.links = like.links if isinstance(like, AbsorbedEffects) else links[0]
 
     def solution(self, fitted: Real, aliases: Array, kept: Array) -> Solution:
         system, further = self.system, self.system.root.shape[1]

@@ -90,7 +90,7 @@ class Tally:
 
     @staticmethod
     def of(keys: Array, series: Sequence[Real], size: int) -> Tally:
-        return Tally(size, None, ((keys, series),))._settled()
+        return Tally(size, None, (_by_runs(keys, series),))._settled()
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(self.size, _plus(self.table, other.table), self.waiting + other.waiting)._settled()
@@ -121,7 +121,7 @@ class SparseTally:
 
     @staticmethod
     def of(keys: Array, series: Sequence[Real] = ()) -> SparseTally:
-        return SparseTally((), ((keys, series),))
+        return SparseTally((), (_by_runs(keys, series),))
 
     def __add__(self, other: SparseTally) -> SparseTally:
         both = SparseTally(self.settled + other.settled, self.waiting + other.waiting)
@@ -166,15 +166,30 @@ def symmetric(tally: Tally, width: int) -> Array:
     return found
 
 
+def _by_runs(keys: Array, series: Sequence[Real]) -> tuple[Array, Sequence[Real]]:
+    """Where equal keys come together, as in a panel, each run is added up at once."""
+    if len(keys) < _WORTH_SPARSE or not series or isinstance(series[0], DD) or _differs(keys[:1000]).sum() > 250:
+        return keys, series
+    starts = np.flatnonzero(_differs(keys))
+    if 30 * len(starts) < len(keys):
+        return keys[starts], [np.add.reduceat(values, starts) for values in series]
+    runs = sparse().csr_array((np.ones(len(keys)), np.arange(len(keys)), np.append(starts, len(keys))))
+    return keys[starts], [runs @ values for values in series]
+
+
 def _plus(a: Real | None, b: Real | None) -> Real | None:
     return b if a is None else a if b is None else a + b
 
 
 def _sums_by_key(keys: Array, series: Sequence[Array], size: int) -> Array:
     if len(keys) < _WORTH_SPARSE or len(series) == 1:
-        return np.array([np.bincount(keys, values, size) for values in series], float)
+        found = [np.bincount(keys, values, size).astype(float, copy=False) for values in series]
+        return found[0][None] if len(found) == 1 else np.array(found)
     members = indicators(keys, size).T  # Twice as fast on threads as bincount, which checks the keys under the lock.
-    return np.array([members @ values for values in series])
+    totals = np.empty((len(series), size))
+    for own, values in zip(totals, series):
+        own[:] = members @ values
+    return totals
 
 
 def row_hash(positions: Array, seed: int = 0) -> Array:

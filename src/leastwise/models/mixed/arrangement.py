@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import accumulate
-from typing import Any
+from operator import iadd
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,10 +16,11 @@ from leastwise.errors import LeastwiseError
 from leastwise.models.mixed.cells import ByGroup, Cells
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import sparse
-from leastwise.parallel import in_parallel
+from leastwise.parallel import in_parallel, one_blas_thread
 
+_WORTH_THREADS = 2_000
 MAX_LINKED = 6_000  # Effects outside the largest grouping, in one connected set.
-_ALL_DENSE, _SAMPLED_AT_ONCE = 1 << 17, 1 << 18  # Cells.
+_ALL_DENSE, _SAMPLED_AT_ONCE, _MOST_PAIRS = 1 << 17, 1 << 18, 1 << 24  # Cells.
 
 
 class Arrangement:
@@ -54,6 +59,10 @@ class Arrangement:
             for a, b in self.among
         ]
         self.is_small = max(self.count, self.size) * self.size <= _ALL_DENSE
+
+    def threads(self) -> AbstractContextManager[None]:
+        """BLAS's own gain little on a small S, and spin against the sparse products between."""
+        return one_blas_thread() if 0 < self.size < _WORTH_THREADS else nullcontext()
 
     def _effects(self, at: int, groups: Array) -> Array:
         width = self.shapes[at][0]
@@ -94,35 +103,41 @@ class Arrangement:
         table[self.group, self.effect] = entries
         return table
 
-    def square(self, own: list[Array], between: list[Array]) -> Any:
-        """Over the others' effects, from their own blocks, and any cells among them."""
-        places = [*self.own_places, *(self.cell_places + [pair[::-1] for pair in self.cell_places] if between else [])]
-        values = np.concatenate(
-            [np.broadcast_to(v, at[0].shape) for v, at in zip(own + 2 * between, places)], axis=None
+    def overlap(self, entries: Array, table: Any) -> Overlap:
+        """For one row of entries, and its `table`."""
+        if self._pairs is None:
+            return _ByProducts(self, table)
+        partners, places, pointers = self._pairs
+        return _ByPairs(
+            self, entries, sparse().csr_array((entries.take(partners), places, pointers), (len(entries), self.size**2))
         )
-        rows, columns = (np.concatenate([pair[side] for pair in places], axis=None) for side in (0, 1))
-        if not self.is_small:
-            return sparse().csr_array((values, (rows, columns)), (self.size,) * 2)
-        square = np.zeros((self.size,) * 2)
-        square[rows, columns] = values
-        return square
 
-    def sampled(self, table: Any, square: Any) -> Array:
-        """The product of a `table` and a square matrix, at the entries alone."""
-        if self.is_small or not isinstance(square, np.ndarray):
-            return picked(table @ square, self.group, self.effect)
-        step = max(_SAMPLED_AT_ONCE // self.size, 1)
+    def remainder(self, cells: Cells, overlaps: Sequence[Overlap]) -> Any:
+        """The others' block of `cells`, less F'F. It is dense unless there are `sets`."""
+        total, between = (
+            reduce(iadd, (own.negated_square() for own in overlaps)),
+            [cells.between[pair] for pair in self.among],
+        )
+        places = [*self.own_places, *self.cell_places, *(pair[::-1] for pair in self.cell_places)]
+        values = np.concatenate([cells.own[at] for at in self.others] + 2 * between, axis=None)
+        ends = tuple(np.concatenate([pair[side] for pair in places], axis=None) for side in (0, 1))
+        if self.sets is not None:
+            return total + sparse().csr_array((values, ends), total.shape)
+        total[ends] += values
+        return total
 
-        def work(start: int) -> Array:
-            own = slice(self.pointers[start], self.pointers[min(start + step, self.count)])
-            return picked(table[start : start + step] @ square, self.group[own] - start, self.effect[own])
-
-        return np.concatenate(list(in_parallel(work, range(0, self.count, step))))
-
-    def by_group(self, values: Array) -> Array:
-        """Totals over each group's entries, along the last axis."""
-        totals = [np.bincount(self.group, own, self.count) for own in values.reshape(-1, len(self.group))]
-        return np.reshape(totals, (*values.shape[:-1], self.count))
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array, Array] | None:
+        """For each entry, every entry of its group, and the two's place in S. None if that does not pay."""
+        counts = np.diff(self.pointers)[self.group]
+        if self.is_small or self.sets is not None or counts.sum() > min(_MOST_PAIRS, len(counts) * self.size / 6):
+            return None
+        pointers = np.append(0, counts.cumsum())
+        partners = np.repeat(self.pointers[self.group] - pointers[:-1], counts)
+        partners += np.arange(len(partners))
+        places = np.repeat(self.effect * np.int32(self.size), counts)
+        places += self.effect.take(partners)
+        return partners, places, pointers.astype(np.int32)
 
     @cached_property
     def sets(self) -> list[Array] | None:
@@ -144,6 +159,48 @@ class Arrangement:
         if 4 * cells > self.size**2:
             return None
         return [order[sizes[labels[order]] == size].reshape(-1, size) for size in np.unique(sizes)]
+
+
+@dataclass(frozen=True)
+class _ByProducts:
+    arrangement: Arrangement
+    table: Any
+
+    def negated_square(self) -> Any:
+        """-F'F"""
+        square = -(self.table.T @ self.table)
+        return square if self.arrangement.is_small or self.arrangement.sets is not None else square.toarray()
+
+    def sampled(self, square: Any) -> Array:
+        """F times a symmetric matrix, at the entries alone."""
+        own, table = self.arrangement, self.table
+        if own.is_small or own.sets is not None:
+            return picked(table @ square, own.group, own.effect)
+        step = max(_SAMPLED_AT_ONCE // own.size, 1)
+
+        def work(start: int) -> Array:
+            span = slice(own.pointers[start], own.pointers[min(start + step, own.count)])
+            return picked(table[start : start + step] @ square, own.group[span] - start, own.effect[span])
+
+        return np.concatenate(list(in_parallel(work, range(0, own.count, step))))
+
+
+@dataclass(frozen=True)
+class _ByPairs:
+    """The same from a list of the pairs of entries, where each group meets few of the effects."""
+
+    arrangement: Arrangement
+    entries: Array
+    pairs: Any  # Entries by the cells of S.
+
+    def negated_square(self) -> Array:
+        return np.asarray(self.pairs.T @ -self.entries).reshape(self.arrangement.size, -1)
+
+    def sampled(self, square: Array) -> Array:
+        return np.asarray(self.pairs @ square.ravel())
+
+
+Overlap: TypeAlias = _ByProducts | _ByPairs
 
 
 def picked(matrix: Any, rows: Array, columns: Array) -> Array:

@@ -13,7 +13,7 @@ from leastwise.design.design import Design
 from leastwise.design.limits import require_small_table
 from leastwise.design.rows import Rows, raw_sums
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import SparseTally, product_tally, symmetric
+from leastwise.numerics.sums import SparseTally, product_tally, sparse, symmetric
 
 Pair: TypeAlias = tuple[int, int]
 ByGroup: TypeAlias = list[Array]  # For each grouping: some columns, by its k random columns, by its groups.
@@ -29,6 +29,22 @@ def random_columns(rows: Rows) -> list[Array]:
     return [np.vstack([rows.sides[at](rows) for at in own]) for own in terms_by_grouping(rows.design)]
 
 
+def each_times(matrices: Array, vectors: Array) -> Array:
+    """k by k by groups, times any columns by k by groups."""
+    return np.asarray(matrices[0] * vectors if len(matrices) == 1 else np.einsum("ijg,...jg->...ig", matrices, vectors))
+
+
+def each_product(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("ijg,jkg->ikg", left, right))
+
+
+def totals_by(keys: Array, values: Array, size: int) -> Array:
+    """Along the last axis."""
+    return np.reshape(
+        [np.bincount(keys, own, size) for own in values.reshape(-1, len(keys))], (*values.shape[:-1], size)
+    )
+
+
 @dataclass(frozen=True)
 class Cells:
     """Such as Z'WZ. A cell is a group of one grouping with a group of a later one."""
@@ -39,6 +55,37 @@ class Cells:
 
     def groups(self, pair: Pair) -> tuple[Array, Array]:
         return np.divmod(self.keys[pair], self.own[pair[1]].shape[-1])
+
+    def turned(self, matrices: Sequence[Array]) -> Cells:
+        """A M A', where A has one small matrix for each grouping."""
+
+        def both(a: int, b: int, values: Array) -> Array:
+            return np.asarray(matrices[b] @ (matrices[a] @ values.reshape(len(values), -1)).reshape(values.shape))
+
+        own = [both(at, at, values) for at, values in enumerate(self.own)]
+        return Cells(own, self.keys, {pair: both(*pair, values) for pair, values in self.between.items()})
+
+    def times(self, effects: ByGroup) -> ByGroup:
+        found = list(map(each_times, self.own, effects))
+        for (a, b), values in self.between.items():
+            places, shape = self.groups((a, b)), (found[a].shape[-1], found[b].shape[-1])
+            for i, j in np.ndindex(values.shape[:2]):
+                table = sparse().coo_array((values[i, j], places), shape)
+                found[a][:, i] += (table @ effects[b][:, j].T).T
+                found[b][:, j] += (table.T @ effects[a][:, i].T).T
+        return found
+
+    def own_blocks_of(self, roots: Sequence[Array], other: Cells) -> list[Array]:
+        """Each group's own block of the product M Λ `other`."""
+        found = [each_product(root.T @ own, theirs) for own, root, theirs in zip(self.own, roots, other.own)]
+        for (a, b), values in self.between.items():
+            sides = (
+                (a, b, values, other.between[a, b].swapaxes(0, 1)),
+                (b, a, values.swapaxes(0, 1), other.between[a, b]),
+            )
+            for (at, to, ours, theirs), groups in zip(sides, self.groups((a, b))):
+                found[at] += totals_by(groups, each_product(roots[to].T @ ours, theirs), found[at].shape[-1])
+        return found
 
     def find(self, codes: Sequence[Array]) -> dict[Pair, Array]:
         """Each row's cell, or -1."""

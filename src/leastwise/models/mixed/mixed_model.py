@@ -135,7 +135,8 @@ class Mixed(Model):
             raise LeastwiseError("The fixed terms fit the outcome exactly, which leaves no variance. Remove some.")
         weight = float(rounded(linear.gram.raw)[design.structure.one, design.structure.one])
         profiled = Profiled(linear.solution, learned.sums, linear.deviance, learned.nobs, weight, self.is_restricted)
-        found = profiled.estimate(learned.log_weights)
+        with profiled.arrangement.threads():
+            found = profiled.estimate(learned.log_weights)
         variance, df = found.measures["sigma"] ** 2, linear.df_resid
         fit = LinearMixedFit.of(
             learned,

@@ -56,7 +56,7 @@ class Profiled(Deviance):
         if self.reml:
             mixing = np.vstack([mixing, np.column_stack([state.root.T, np.zeros(len(state.root))])])
         right, spherical = ([np.tensordot(mixing, own, 1) for own in parts] for parts in (self.right, state.spherical))
-        left = state.factorisation.unexplained(right, list(map(np.matmul, roots, spherical)))
+        left = map(np.subtract, right, self.cells.times(list(map(np.matmul, roots, spherical))))
         slopes = [
             2 * (pull.sum(axis=-1) - (a @ b.swapaxes(1, 2)).sum(axis=0))
             for pull, a, b in zip(state.factorisation.pulls, left, spherical)

@@ -1,9 +1,11 @@
 """Turn a column's raw arrays into numbers or level codes, once its type and format are settled."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.errors import DataChangedError
@@ -12,6 +14,15 @@ from leastwise.sources.cells.dates import in_days, read_dates, read_elapsed
 from leastwise.sources.cells.numerals import in_ascii, is_missing, matches, read_numbers
 from leastwise.sources.cells.spelling import plain_float
 from leastwise.sources.columns import Array, Column
+
+_MANY_TEXTS = 10_000
+
+
+def _as_integers(texts: Any) -> Array | None:
+    try:
+        return None if texts.null_count else to_numpy(texts.cast(pa.int64()))
+    except pa.ArrowInvalid:
+        return None
 
 
 @dataclass(frozen=True)
@@ -37,11 +48,23 @@ class Decoder:
             return np.where(np.isin(values, np.array(stand_ins, np.result_type(values, 0.0))), np.nan, values)
         return values
 
+    @cached_property
+    def _integers(self) -> tuple[Array, Array] | None:
+        """Many texts that are distinct whole numbers, in order, and their places. That spares hashing them anew."""
+        if self.texts is None or len(self.texts) < _MANY_TEXTS or (values := _as_integers(self.texts)) is None:
+            return None
+        order = values.argsort()
+        return (values[order], order) if np.diff(values[order]).all() else None
+
     def _levels(self, raw: Raw, codes: Array) -> Array:
         if not isinstance(raw, Coded):  # A piece of nothing but gaps.
             return np.full(len(raw), -1, codes.dtype)
         if raw.values.equals(self.texts):
             return raw.spread(codes, -1)
+        if self._integers and (own := _as_integers(raw.values)) is not None and len(own):
+            known, order = self._integers
+            if np.array_equal(known.take(at := known.searchsorted(own), mode="clip"), own):
+                return raw.spread(codes[order[at]], -1)
         if self.texts is None or (places := pc.index_in(raw.values, self.texts)).null_count:
             if (raw.codes < 0).all():
                 return np.full(len(raw.codes), -1, codes.dtype)

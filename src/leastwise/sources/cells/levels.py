@@ -39,11 +39,16 @@ def find_levels(texts: Any, declared: bool, missing: Sequence[str] | None, merge
     `mark` is the decimal mark, where it is known.
     """
     spelled = texts.to_pylist()
-    labels = [clean_level(text) for text in spelled]
     # The usual factor has a plain word in it, and is spared the cost of compiling patterns.
-    figures = not declared and (missing is not None or not any(map(PLAIN_WORD.fullmatch, labels[:5])))
+    figures = not declared and (
+        missing is not None or not any(PLAIN_WORD.fullmatch(clean_level(text)) for text in spelled[:5])
+    )
     if figures and missing is None and matches(texts, _INTEGER).all():
-        return _numbered(labels, [labels[at] for at in np.argsort(to_numpy(texts.cast("int64"))).tolist()])
+        ranked = np.argsort(to_numpy(texts.cast("int64")))
+        places = np.empty(len(ranked), np.min_scalar_type(-len(ranked) - 1))
+        places[ranked] = np.arange(len(ranked))
+        return Levels(tuple(np.array(spelled, object)[ranked]), places)
+    labels = [clean_level(text) for text in spelled]
     order = _numeric_order(in_ascii(texts), missing) if figures else None
     gaps = {"", *(missing if missing is not None else () if declared else MISSING_LEVELS)}
     codes = {value for word in missing or () if (value := plain_float(word)) is not None}
