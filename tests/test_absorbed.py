@@ -97,6 +97,23 @@ def test_a_predictor_that_they_absorb_is_nan(panel, solver):
     close(fit.coefficients().loc[["x"]], lw.ols("y ~ x | worker + year", panel).coefficients())
 
 
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+@pytest.mark.parametrize("right", ["1", "I(worker / 2)"])
+@pytest.mark.parametrize("options", [{}, {"cluster": "worker"}, {"cluster": "town"}, {"cov": "HAC"}], ids=str)
+def test_a_fit_with_no_slope_left_still_answers(model, right, options, panel, tmp_path):
+    fit = lw.fit(model, f"count ~ {right} | worker", panel, **options)
+    close(fit.fittedvalues, panel.groupby("worker")["count"].transform("mean")[fit.resid.index], 7)
+    assert fit.params.isna().all() and "Absorbed" in fit.summary(checks=True) and "effect of worker" in fit.explain()
+    fit.report(tmp_path / "r.html")
+
+
+def test_streaks_in_a_panel_are_told_to_cluster():
+    assert (
+        lw.ols("invest ~ value | firm + year", "tests/data/grunfeld.csv").check()["independence"].fix
+        == "cluster='firm'"
+    )
+
+
 def test_huge_effects_cost_no_digits(panel, solver):
     panel = panel[panel.worker < 12].assign(
         x=panel.x + 1e7 * np.cos(panel.worker) + 1e6 * panel.firm, y=panel.y + 1e8 * panel.firm

@@ -81,6 +81,12 @@ def test_centring_changes_neither_stage(formula, random):
     close(fit.resid, y - x @ np.linalg.lstsq(z.T @ x, z.T @ y, rcond=None)[0], 6, 1e-7)
 
 
+def test_instruments_that_lie_within_clusters(random):
+    data = market(random, 1)
+    fit = lw.iv("y ~ w | x ~ C(g)", data.assign(x=data.x + data.g), cluster="g")
+    assert fit.bse.notna().all() and "cannot be measured" in notes(fit) and "collinearity" not in fit.check()
+
+
 def test_a_missing_instrument_drops_its_row_but_no_prediction(random):
     data = market(random, 1)
     fit = lw.iv("y ~ w | x ~ z", data.assign(z=data.z.where(data.index > 4)))

@@ -128,6 +128,32 @@ def test_a_missing_random_slope_is_found(sleep):
     assert found.verdict == "matters" and lw.mixed(found.fix, sleep).check()["random_slopes"].verdict == "fine"
 
 
+@pytest.mark.parametrize(("levels", "term"), [(3, "(1 + C(f) | g)"), (5, "(1 | g:f)")])
+def test_a_factor_whose_effect_differs_by_group_is_found(levels, term, random):
+    g, f = np.repeat(np.arange(8), 4 * levels), np.tile(np.arange(levels), 32)
+    data = {"g": g, "f": f, "y": 2 * random.normal(size=(8, levels))[g, f] + random.normal(size=len(g))}
+    found = lw.mixed("y ~ C(f) + (1 | g)", data).check()["random_slopes"]
+    assert found.verdict == "matters" and term in found.fix
+    assert lw.mixed(found.fix, data).check()["random_slopes"].verdict == "fine"
+
+
+def test_a_wild_group_is_named(sleep):
+    found = lw.mixed(SLOPES, sleep.assign(Reaction=sleep.Reaction + 500 * (sleep.Subject == 330))).check()[
+        "random_effects"
+    ]
+    assert found.verdict == "matters" and "Subject '330'" in found.message
+
+
+def test_variances_that_the_data_cannot_give(sleep):
+    refused(lambda: lw.mixed("Reaction ~ (1 | Subject) + (1 | twin)", sleep.assign(twin=-sleep.Subject)), "same groups")
+    refused(
+        lambda: lw.mixed("y ~ Days + (1 | Subject)", sleep.assign(y=sleep.Subject > 335), "binomial"), "never varies"
+    )
+    assert "cannot determine" in notes(
+        lw.mixed("Reaction ~ name + (1 | Subject)", sleep.assign(name="s" + sleep.Subject.astype(str)))
+    )
+
+
 def test_compare_refits_and_allows_for_the_boundary(sleep):
     plain, fit = lw.ols("Reaction ~ Days", sleep), lw.mixed(SLOPES, sleep)
     apart, flat = (lw.mixed(text, sleep) for text in (SLOPES.replace("|", "||"), "Reaction ~ (Days | Subject)"))

@@ -108,6 +108,17 @@ def test_groups_keep_their_type(keys, source, stores, tmp_path):
     assert list(fits.measures.index) == keys
 
 
+def test_times_keep_their_zone(stores):
+    keys = pd.to_datetime(["2020-01-01 00:00", "2020-06-01 09:30"]).tz_localize("Europe/Paris")
+    assert list(lw.per_group("y ~ x", stores.assign(k=keys.repeat(100)), "k")) == list(keys)
+
+
+def test_a_group_without_the_reference_level_names_its_own(stores):
+    table = lw.per_group("y ~ x + g", stores, "store").params
+    assert table.loc[10].dropna().index.tolist() == ["x", "Intercept (from g b)", "g[T.c] (from g b)"]
+    assert table.loc[3].dropna().index.tolist() == ["Intercept", "x", "g[T.b]", "g[T.c]"]
+
+
 def test_several_columns_and_small_batches(stores, monkeypatch):
     want = lw.per_group("y ~ x", stores, ["store", "g"], cov="HC1")
     monkeypatch.setattr("leastwise.api.per_group.members.MAX_HELD_CELLS", 200)

@@ -59,6 +59,7 @@ class Fit(ABC):
 
     capabilities: ClassVar[frozenset[Capability]]
     outcome_kind: ClassVar[OutcomeKind]
+    checks_overlap: ClassVar[bool] = True  # Whether the check of collinearity suits it.
 
     model: Model
     solutions: tuple[Solution, ...]  # One for each linear predictor.
@@ -330,6 +331,11 @@ class Fit(ABC):
     def held_equal(self) -> str:
         """What else a coefficient's comparison holds equal, as in "within the same firm"."""
         return provided(self.design.absorbs, f"within the same {listed(self.design.grouping_labels, 4)}")
+
+    @property
+    def doubt_on_bands(self) -> str:
+        """Why the intervals of predictions cannot be trusted, for a plot's title."""
+        return ""
 
     @property
     def caveat(self) -> str:

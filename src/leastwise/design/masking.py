@@ -69,10 +69,9 @@ class Census:
         if self["untried"]:
             yield Note(f"Left out {counted(self['untried'], 'row')} with no trials or no exposure.")
         if count := self["foregone"] + self["ungrouped"]:
-            cause = (
-                "alone in a level, or in levels whose outcomes are all at one extreme. They say nothing of the slopes"
-            )
-            yield Note(f"Left out {counted(count, 'row')} that the absorbed factors predict perfectly: {cause}.")
+            text = f"Left out {counted(count, 'row')} that the absorbed factors predict perfectly"
+            cause = "such as a row alone in its level"
+            yield Note(f"{text}, {cause}. They say nothing of the slopes.", serious=count > self["kept"])
         if self["excluded"]:
             yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
 

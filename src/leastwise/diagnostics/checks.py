@@ -35,7 +35,8 @@ def check(fit: Fit, frame: ModelFrame) -> Checked:
     else:
         findings = _on_residuals(examination, fit, examination.sample).findings
     findings = [found for found in findings if found.name in fit.checks]
-    return Checked(Findings([*findings, collinearity(fit.data_alone)]), examination)
+    findings += [collinearity(fit.data_alone)] if fit.checks_overlap else []
+    return Checked(Findings(findings), examination)
 
 
 def _obstacle(sample: Sample) -> str | None:

@@ -1,6 +1,7 @@
 """The finding on dependence between neighbours, in row order."""
 
 import math
+import shlex
 
 import numpy as np
 from scipy import special
@@ -19,7 +20,7 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     if fit.model.freq_weights:
         return Finding("independence", "unknown", "Counted rows have no order in which dependence could show.")
     if _sorted_by_outcome(sums, residuals, fit.nobs):
-        message = "The rows are sorted by the outcome, so their order says nothing about independence."
+        message = "The rows are sorted by the outcome, or it steadily moves one way, so their order shows nothing."
         return Finding("independence", "unknown", message)
     df = fit.nobs - fit.solution.column_rank
     correlation = _correlation(
@@ -51,12 +52,21 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
         fix, flags = advice, ""
     elif fit.model.survey_weights:
         fix, flags = "Name the sampling units in cluster=.", ""
+    elif fit.design.absorbs and not fit.model.cluster and (unit := _unit_of_runs(residuals)):
+        fix, flags = f"cluster={unit!r}", f"--cluster {shlex.quote(unit)}"
     elif fit.model.cluster:
         result += " This runs across the clusters: use larger ones, or these errors in their place."
     else:
         result += " If the rows come in groups, name the group in cluster= instead."
     large = correlation >= _STREAKY or correlation <= -2 * _STREAKY
     return Finding("independence", verdict_on(p, large, visible=True), f"{seen} {result}", fix, flags=flags)
+
+
+def _unit_of_runs(residuals: Residuals) -> str | None:
+    """An absorbed column that neighbouring rows mostly share."""
+    rows = residuals.sample.rows
+    shared = (name for name in rows.design.formula.group_columns if np.mean(np.diff(rows.codes_of(name)) == 0) > 0.45)
+    return next(shared, None)
 
 
 def _sorted_by_outcome(sums: Neighbours, residuals: Residuals, nobs: int) -> bool:

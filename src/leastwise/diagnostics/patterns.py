@@ -12,6 +12,7 @@ from leastwise.design.expressions import monomials
 from leastwise.diagnostics.sample import Sample
 from leastwise.formula import Expression, spell, written
 from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.sums import totals_by
 from leastwise.uncertainty.covariance import joint_p
 
 MAX_GROUPS = 12  # A factor with more levels is not searched for patterns.
@@ -91,7 +92,7 @@ class Residuals:
     def _within_levels(self, rows: Array) -> Array:
         if self.levels is None:
             return rows
-        means = np.array([np.bincount(self.levels, row * self.roots) for row in rows]) / self.level_weights
+        means = totals_by(self.levels, rows * self.roots, len(self.level_weights)) / self.level_weights
         return np.asarray(rows - means[:, self.levels] * self.roots)
 
     def beyond_model(self, rows: Array) -> Array:

@@ -22,7 +22,8 @@ def constant_spread(residuals: Residuals, found: Spread, fit: Fit, whole: Sample
         f"by a factor of about {significant(found.ratio)}."
     )
     if fit.covariance.robust:
-        result = f"The {fit.covariance.name} standard errors allow for this, but prediction intervals do not."
+        kind = "clustered" if fit.model.cluster else fit.covariance.name
+        result = f"The {kind} standard errors allow for this, but prediction intervals do not."
         return Finding("spread", "minor" if matters else "fine", f"{seen} {result}", None, columns)
     result = _change_in_errors(whole)
     result += provided(matters, " Prediction intervals are too wide in some places and too narrow in others.")

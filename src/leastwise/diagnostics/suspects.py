@@ -43,6 +43,8 @@ def worst_suspect(residuals: Residuals, searches: int = 1) -> Suspect | None:
     """The pattern that matters most, with its p-value corrected for the number tried. None if none can be tried."""
     tried = [(kind, along, found) for kind, along, rows in _candidates(residuals) if (found := residuals.pattern(rows))]
     fit, fitted = residuals.sample.fit, residuals.sample.seen.predictor
+    if fit.design.groupings:  # What the groups explain is no part of the signal.
+        fitted = fit.for_average_group.solution.predictor(residuals.sample.rows)
     signal = fitted.std() / (fit.effect_scale.unit or np.sqrt(fit.scatter / np.mean(residuals.roots**2)))
 
     def judged(kind: Kind, regressors: tuple[Regressor, ...], pattern: Pattern) -> Suspect:

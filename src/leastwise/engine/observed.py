@@ -30,7 +30,11 @@ class Observed(NamedTuple):
         """From a `Solution.project` with or without the directions, and derivatives at a weight of 1."""
         weight = rows.each_weight if slope is None else rows.each_weighted(slope)
         seen = Observed(table[0], mean, residual, rows.each_weighted(score), weight, table[1:], np.zeros(0))
-        return seen.with_spread(solution.spread(rows, table[1:]), slope is None) if len(table) > 1 else seen
+        return (
+            seen.with_spread(solution.spread(rows, table[1:]), slope is None)
+            if len(table) > 1 or not solution.rank
+            else seen
+        )
 
     def with_spread(self, spread: Array, exact: bool) -> "Observed":
         """Given leverages at weight 1. An iteration's directions are those of its last step but one, so not `exact`."""

@@ -53,6 +53,7 @@ def _enough_strength(spare: float) -> float:
 class IvFit(SingleFit):
     capabilities = frozenset({"tests"})
     outcome_kind = "amount"
+    checks_overlap = False  # It would restate the first stage, and advise dropping what the instruments rely on.
 
     instrumented: tuple[str, ...]
     first_stage: Array  # Those columns by `_FIRST_STAGE`.
@@ -114,13 +115,18 @@ class IvFit(SingleFit):
         each = [f"{significant(own[-1], 3)} for {name}" for name, own in zip(self.instrumented, self.first_stage)]
         strength = f"The first stage's {provided(each[1:], 'conditional ')}F is {listed(each)}"
         clash = f"The instruments disagree ({p_text(p)}): some reach the outcome another way, or the effect varies."
+        if np.isnan(self.first_stage[:, -1]).any():
+            cause = "as when each instrument's level lies within one cluster, so the usual intervals may mislead"
+            text = f"Under these errors the instruments' strength cannot be measured, {cause}."
+            return Finding("instruments", "matters", text, "Use fewer instruments, or other clusters.", columns)
         if self.weak:
             result = "The usual intervals and tests cannot be trusted."
             if isinstance(self.covariance, AndersonRubin):
                 result = (
                     f"The usual interval would mislead, so that of {listed(self.instrumented)} is Anderson and "
-                    "Rubin's, as is the p-value. It holds however weak they are, and is infinite if they cannot rule "
-                    "out large effects. The estimate leans towards that of ols, and the other intervals are in doubt."
+                    "Rubin's, as is the p-value. It holds however weak they are. It is infinite if they cannot rule "
+                    "out large effects, even where a small p-value rules out zero. "
+                    "The estimate leans towards that of ols, and the other intervals are in doubt."
                 )
             text = f"The instruments are weak. {strength}. {result}{provided(p < SOME, f' {clash}')}"
             return Finding("instruments", "matters", text, "Find stronger instruments, or drop the weakest.", columns)
@@ -132,7 +138,7 @@ class IvFit(SingleFit):
     def _spread_finding(self, residuals: Residuals) -> Finding:
         """The residuals go with the instrumented columns by design, so only the errors themselves can be compared."""
         if self.covariance.robust:
-            return Finding("spread", "fine", f"The {self.covariance.name} standard errors allow for unequal spread.")
+            return Finding("spread", "fine", "The robust standard errors allow for unequal spread.")
         sample, formula = residuals.sample, self.design.formula
         try:
             fits = [
@@ -186,7 +192,12 @@ class IvFit(SingleFit):
         )
 
     def remarks(self) -> Iterator[str]:
-        yield f"instruments {listed(self.instrumented)}"
+        weakly = provided(self.weak, " weakly, so its stars are from Anderson and Rubin's test")
+        yield f"instruments {listed(self.instrumented)}{weakly}"
+
+    @property
+    def doubt_on_bands(self) -> str:
+        return provided(self.weak, "weak instruments may make them far too narrow")
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,12 @@ def _differs(keys: Array) -> Array:
     return fresh
 
 
+def totals_by(keys: Array, values: Array, size: int) -> Array:
+    """Along the last axis, at once."""
+    totals = [np.bincount(keys, own, size) for own in values.reshape(-1, len(keys))]
+    return np.reshape(totals, (*values.shape[:-1], size))
+
+
 def product_tally(keys: Array, weighted: Sequence[Array] | Array, columns: Sequence[Array] | Array, size: int) -> Tally:
     """The products of each pair of columns, one of them weighted. `symmetric` lays them out."""
     pairs = combinations_with_replacement(range(len(columns)), 2)

@@ -26,7 +26,7 @@ def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     fit, value = subject.fit, float(estimate.value[0])
     lower, upper = (float(end[0]) for end in fit.covariance.interval(estimate, subject.alpha))
     if math.isinf(lower) and math.isinf(upper):
-        return f"{size_text(subject, value)}, though its {subject.level} interval is infinite, so these data cannot say"
+        return f"{size_text(subject, value)}, though its {subject.level} interval is infinite, so its size is unknown"
     width = _shown(subject, upper) - _shown(subject, lower)
     # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
     scale = min(5 * width, max(abs(_shown(subject, value)), width / 2)) if width > 0 else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +19,6 @@ from leastwise.uncertainty.scores import Scored
 
 _UNSEEN, _SEVERAL = -1, -2
 _SCREENED_CELLS, _FEWEST_SCREENED = 1 << 19, 30_000
-_PLENTY = 60  # Carrying clusters, in a sample that has nine tenths of the information. The whole then has over 30.
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,13 @@ class ClusterSums(NamedTuple):
         return _carriers(self.shares)
 
 
-def cluster_sums(fit: Scored, frame: ModelFrame, name: str, quantities: Array) -> ClusterSums:
-    """`quantities` are the gradients whose carriers are wanted. A large table is screened on some of its rows."""
+def cluster_sums(
+    fit: Scored, frame: ModelFrame, name: str, quantities: Array, enough: Callable[[int], float]
+) -> ClusterSums:
+    """`quantities` are the gradients whose carriers are wanted. A large table is screened on some of its rows.
+
+    Where those show that there are `enough` for its count of clusters, that figure stands.
+    """
     solution, design, groups = fit.solution, fit.solution.design, fit.solution.groups
     size, width = len(frame.source.categorical[name].levels), -(-solution.rank // len(design.columns))
     require_small_table(
@@ -69,6 +73,7 @@ def cluster_sums(fit: Scored, frame: ModelFrame, name: str, quantities: Array) -
     direct = not fit.has_one_score or (
         design.absorbs and (groups.unseen is not None or (is_home and solution.rank <= 32))
     )
+    direct &= bool(solution.rank)
     tabled = not direct and bool(design.held) and (design.absorbs or not is_home)
     step = fit.nobs // max(_SCREENED_CELLS // max(len(quantities), 1), _FEWEST_SCREENED) | 1
     step = step if fit.has_one_score and not frame.mask.copies else 1
@@ -95,16 +100,16 @@ def cluster_sums(fit: Scored, frame: ModelFrame, name: str, quantities: Array) -
     if tabled:
         scores += by_group @ groups.part(solution.directions)
     shares = step * squares.totals() if squares else np.zeros((len(quantities), size))
-    if step > 1:
-        unsure = (_carriers(shares) < _PLENTY) | (
-            np.abs(shares.sum(axis=1) / np.square(quantities).sum(axis=1) - 1) > 0.1
-        )
+    count = int(np.count_nonzero(members.totals()))
+    if step > 1:  # A tenth of the information may lie unseen in a single cluster.
+        missed = np.abs(shares.sum(axis=1) / np.square(quantities).sum(axis=1) - 1)
+        unsure = (missed > 0.1) | (_carriers(shares) < 1.1 * enough(count) * (0.81 + _carriers(shares) / 100))
         if unsure.any():
             again = Levers(fit, quantities[unsure])
             shares[unsure] = frame.reduce(lambda rows: again.squares(rows, name, size), False, unsure.sum()).totals()
     within = [homes[at].clusters != _SEVERAL if at in homes else np.ones(own, bool) for at, own in enumerate(sizes)]
     shares /= shares.sum(axis=1, keepdims=True) + 1e-300
-    return ClusterSums(name, int(np.count_nonzero(members.totals())), scores, by_group, within, shares)
+    return ClusterSums(name, count, scores, by_group, within, shares)
 
 
 def largest_held(design: Design) -> int:

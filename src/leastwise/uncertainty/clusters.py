@@ -23,8 +23,6 @@ from leastwise.uncertainty.few_clusters import Blocks, FewClusters
 from leastwise.uncertainty.scores import Scored
 from leastwise.wording import counted, listed, provided, quoted
 
-# Carrying clusters. Below the first, CR1's t test errs too often; and below the second, if most clusters are idle.
-_FEW, _FEW_AMONG_MANY = 20, 30
 _ALL_BLOCKS, _MOST_BLOCKS = 1 << 21, 1 << 25  # Cells.
 _MOST_OWN = 500  # Held effects that CR2 takes as directions.
 
@@ -43,7 +41,7 @@ class _Clustering:
     """
 
     def __init__(self, fit: Scored, frame: ModelFrame, names: Sequence[str], cov: str, survey: bool) -> None:
-        self.fit, self.frame, self.cov, self.survey = fit, frame, cov, survey
+        self.fit, self.frame, self.cov, self.survey, self.is_two_way = fit, frame, cov, survey, len(names) > 1
         self.solution, self.design = solution, design = fit.solution, fit.solution.design
         reported = fit.solutions[0]
         # Beside many levels that are held by group, the intercept is only one more of them.
@@ -52,13 +50,19 @@ class _Clustering:
         gradients = np.vstack([own.uncentred[self.columns, own.directions] for own in fit.solutions])
         self.columns = np.tile(self.columns, len(fit.solutions))
         self.gradients = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
-        self.ways = [cluster_sums(fit, frame, name, self.gradients) for name in names]
+        self.ways = [cluster_sums(fit, frame, name, self.gradients, self._enough) for name in names]
         if (fewest := min(self.ways, key=lambda way: way.count)).count < 2:
             raise LeastwiseError(
                 f"Column {quoted(fewest.name)} puts all the rows in one cluster. Cluster by a column that varies."
             )
         self.count, factors = fewest.count, len(design.factors)
         main = [at for at, factor in enumerate(design.factors) if (factor.variable,) in design.terms]
+        idle = {
+            design.columns[at].term
+            for at in range(len(design.columns))
+            if reported.kept[at] and not reported.root[at].any()
+        }
+        main = [at for at in main if (design.factors[at].variable,) not in idle]  # Such as an instrument.
         inside = [at for at in (*main, *range(factors, factors + len(design.groupings))) if self._is_nested(at)]
         self.nested, self.absorbed = (
             {at for at in inside if at < factors},
@@ -68,16 +72,22 @@ class _Clustering:
         self.blind = np.linalg.qr(fit.directions_of(self.unseen))[0] if self.unseen else None
         self.largest_is_nested = bool(design.held) and largest_held(design) in inside
         self.blind_groups = bool(design.held) and (
-            self.largest_is_nested or bool(self.absorbed or names[1:]) or self.ways[0].by_group is None
+            self.largest_is_nested or bool(self.absorbed) or self.is_two_way or self.ways[0].by_group is None
         )
 
     def _is_nested(self, at: int) -> bool:
         return any(way.within[at].all() for way in self.ways)
 
+    def _enough(self, count: int) -> float:
+        """Below so many carrying clusters, CR1's t test errs too often. The more lie idle, the more its df flatter it.
+
+        Two ways of clustering, of which one is often short, keep CR1 unless most clusters are idle.
+        """
+        return max(min(count / 5, 50), min(count / 3, 20) if self.is_two_way else 20)
+
     def _is_few(self, way: ClusterSums) -> Array:
-        """For each coefficient. Two ways of clustering keep CR1 unless most of the clusters are idle."""
-        bar = min(max(way.count / 3, _FEW * (len(self.ways) == 1)), _FEW_AMONG_MANY)
-        few = (way.carriers < bar) & (way.carriers > 0)
+        """For each coefficient."""
+        few = (way.carriers < self._enough(way.count)) & (way.carriers > 0)
         return np.asarray(few if self.blind is None else few & (np.abs(self.gradients @ self.blind).max(axis=1) < 1e-7))
 
     def _scale(self) -> float:

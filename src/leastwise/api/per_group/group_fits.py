@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +26,8 @@ from leastwise.design.structure import structure_of
 from leastwise.engine.batches import Batch, batch_sums, solve_batch
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import Formula
+from leastwise.formula import Formula, Variable
+from leastwise.inference.hypotheses import all_parameters
 from leastwise.models.ols import LinearFit, Ols, measures_of_squares
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Source
@@ -118,6 +120,32 @@ class GroupFits:
             return self[int(self.fitted[0])]
         ranges = {name: (float(np.min(own[0])), float(np.max(own[1]))) for name, own in self.ranges.items()}
         return replace(self[int(self.batched[0])], ranges=ranges)
+
+    @cached_property
+    def references(self) -> dict[Variable, str]:
+        """Each factor's reference level in the batch, or else its commonest among the groups."""
+        votes = Counter[tuple[Variable, str]]()
+        for design, count in [
+            (self.design, len(self.singles) + 1),
+            *((fit.design, 1) for fit in self.singles.values()),
+        ]:
+            for factor in design.factors if design else ():
+                votes[factor.variable, factor.levels[factor.reference]] += count
+        return dict(pair for pair, _ in reversed(votes.most_common()))
+
+    def names_in(self, fit: Fit) -> list[str]:
+        """A coefficient that is measured from another level than the usual says so, and gets a name apart."""
+        design, names = fit.design, list(all_parameters(fit)[0])
+        for factor in design.factors:
+            if (level := factor.levels[factor.reference]) != self.references[factor.variable]:
+                holding = [{*term} for term in design.formula.terms if factor.variable in term]
+                start = 0
+                for own in fit.parameters:
+                    for term, span in (own.terms or {(): range(len(own.names))}).items():
+                        for at in span if any({*term} <= other for other in holding) else ():
+                            names[start + at] += f" (from {factor.name} {level})"
+                    start += len(own.names)
+        return names
 
     def find_ranges(self, rows: GroupRows) -> None:
         """Each batched group's own. It takes a pass, so it waits until they are needed."""

@@ -81,7 +81,7 @@ class PerGroupResult(Predicting):
 
     def __getitem__(self, key: Any) -> Result:
         if (group := self._groups.get(key)) is None:
-            raise KeyError(f"There is no group {key!r}. {suggestion(str(key), map(repr, self._groups), 'groups')}")
+            raise KeyError(f"There is no group {key!r}. {suggestion(str(key), map(str, self._groups), 'groups')}")
         if group in self._fits.failed:
             raise LeastwiseError(f"The group {quoted(key)} could not be fitted. {self._fits.failed[group]}")
         if (rows := self._rows) is None:

@@ -30,7 +30,7 @@ def coefficient_table(fits: GroupFits, alpha: float) -> tuple[Array, Array, list
         places = {"group": np.repeat(groups, len(terms)), "term": np.tile(np.arange(len(terms)), len(groups))}
         parts.append(places | {name: own.T.ravel() for name, own in zip(ESTIMATE_COLUMNS, figures)})
     for group, fit in fits.singles.items():
-        names, estimates = all_parameters(fit)
+        names, estimates = fits.names_in(fit), all_parameters(fit)[1]
         places = {
             "group": np.full(len(names), group),
             "term": np.array([terms.setdefault(n, len(terms)) for n in names], int),

@@ -16,6 +16,7 @@ from leastwise.design.grouping import Grouping
 from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import SparseTally
+from leastwise.results.frames import pandas
 from leastwise.sources import Block, Column, Need, Source, select
 
 MAX_HELD_CELLS = 1 << 26  # Rows times columns, of the groups that are fitted one by one.
@@ -46,7 +47,7 @@ def type_of(source: Source, name: str) -> str:
         stored = select(source.table, [Need(name, "cells")]).peek(lambda block: [block.cells[name].type])[0]
         stored = stored.value_type if pa.types.is_dictionary(stored) else stored
         if typed := [kind for kind, is_kind in _IN_ARROW.items() if is_kind(stored)]:
-            return typed[0]
+            return f"{typed[0]} {getattr(stored, 'tz', None) or ''}".strip()
         kinds = kinds if source.table.paths and not source.table.paths[0].name.endswith(".parquet") else []
     for kind in kinds:
         with suppress(ValueError):
@@ -58,7 +59,8 @@ def type_of(source: Source, name: str) -> str:
 
 
 def typed_levels(kind: str, levels: Iterable[str]) -> list[Any]:
-    return list(map(_TYPES[kind][0], levels))
+    kind, _, zone = kind.partition(" ")
+    return [pandas().Timestamp(level, tz=zone) for level in levels] if zone else list(map(_TYPES[kind][0], levels))
 
 
 def groups_of(source: Source, by: tuple[str, ...]) -> Grouping:

@@ -13,7 +13,7 @@ from leastwise.design.design import Design
 from leastwise.design.limits import require_small_table
 from leastwise.design.rows import Rows, raw_sums
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import SparseTally, product_tally, sparse, symmetric
+from leastwise.numerics.sums import SparseTally, product_tally, sparse, symmetric, totals_by
 
 Pair: TypeAlias = tuple[int, int]
 ByGroup: TypeAlias = list[Array]  # For each grouping: some columns, by its k random columns, by its groups.
@@ -36,13 +36,6 @@ def each_times(matrices: Array, vectors: Array) -> Array:
 
 def each_product(left: Array, right: Array) -> Array:
     return np.asarray(np.einsum("ijg,jkg->ikg", left, right))
-
-
-def totals_by(keys: Array, values: Array, size: int) -> Array:
-    """Along the last axis."""
-    return np.reshape(
-        [np.bincount(keys, own, size) for own in values.reshape(-1, len(keys))], (*values.shape[:-1], size)
-    )
 
 
 @dataclass(frozen=True)

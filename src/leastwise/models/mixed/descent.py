@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _SETTLED, _NUDGE = 1e-4, 1e-6  # A last step and a difference, in each parameter
 _FLAT = 1e-5  # A curvature, in the same scales.
 _UNSETTLED = (
     "The fit did not converge: a variance grows without end. That happens where the outcome hardly varies within "
-    "groups. Check the grouping, or fit one row for each group."
+    "groups, or the predictors separate it there. Check the grouping, or simplify the random terms."
 )
 
 
@@ -56,6 +57,15 @@ class Deviance(ABC):
     def kept(self, place: Place) -> Any:
         """What the standard errors need the slope of."""
         return None
+
+
+@contextmanager
+def converging() -> Iterator[None]:
+    """A deviance fails where a variance is so large that the rest is lost in its rounding."""
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        raise SeparationError(_UNSETTLED) from None
 
 
 def approach(deviance: Deviance, start: Array, scoring: bool = True, near: Place | None = None) -> Place:

@@ -93,6 +93,17 @@ def require_enough_groups(design: Design, rows: float | None) -> None:
                 )
 
 
+def require_distinct(design: Design, cells: Cells) -> None:
+    formula = design.formula
+    for (a, b), keys in cells.keys.items():
+        ours, theirs = (
+            {t for own in formula.random if own.grouping == formula.groupings[at] for t in own.terms} for at in (a, b)
+        )
+        if len(keys) == design.groupings[a].size == design.groupings[b].size and ours & theirs:
+            labels = f"{design.grouping_labels[a]} and {design.grouping_labels[b]}"
+            raise LeastwiseError(f"{labels} make the same groups, so their variances cannot be told apart. Remove one.")
+
+
 def near_minimum(deviance: Deviance, others: Any, sizes: Sequence[int], is_cheap: bool = True) -> Any:
     """From the usual start, with the `others` parameters; and where the groups are few, from several."""
     variances = deviance.variances

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.models.mixed.arrangement import Arrangement, picked
-from leastwise.models.mixed.cells import ByGroup, Cells, each_product, each_times, totals_by
+from leastwise.models.mixed.cells import ByGroup, Cells, each_product, each_times
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.elimination import inverse_roots
-from leastwise.numerics.sums import sparse
+from leastwise.numerics.sums import sparse, totals_by
 
 
 class Factorisation:

@@ -23,7 +23,7 @@ from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError
 from leastwise.models.mixed.components import Component, at_the_edge, components
 from leastwise.models.mixed.estimate import AtRows, RandomEffects
-from leastwise.models.mixed.group_checks import random_slopes
+from leastwise.models.mixed.group_checks import outlying_group, random_slopes
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure, share_text, with_unit
@@ -143,7 +143,9 @@ class MixedFit(SingleFit):
             for own, grouping in zip(self.components, self.design.groupings)
             if grouping.size < _FEW_GROUPS
         ]
-        if sentences:
+        if outlying := next(self._outlying_groups(), None):
+            yield outlying
+        elif sentences:
             yield Finding("random_effects", "minor", " ".join(sentences), self.model.simpler(simpler))
         elif few:
             text = f"A variance from so few groups is rough: {listed(few)}."
@@ -151,7 +153,19 @@ class MixedFit(SingleFit):
                 "random_effects", "minor", text, "If those groups are all that matter, make them a term with C()."
             )
         else:
-            yield Finding("random_effects", "fine", "No variance is zero, and no correlation is ±1.")
+            yield Finding(
+                "random_effects", "fine", "No group stands far out, no variance is zero, and no correlation is ±1."
+            )
+
+    def _outlying_groups(self) -> Iterator[Finding]:
+        tables = self.group_tables(0.05)
+        for own in self.components:
+            for name, sd in zip(own.names, own.sd):
+                table = tables[own.label, name]
+                if found := outlying_group(
+                    own.label, table["level"], name, table["estimate"], sd**2 - np.square(table["se"])
+                ):
+                    yield found
 
     # Words.
 
@@ -196,6 +210,8 @@ class MixedFit(SingleFit):
                     ends = " and ".join(figure(middle + side * 1.96 * sd, sd, 2) for side in (-1, 1))
                     yield f"From one {own.label} to another, the coefficient of {name} mostly lies between {ends}."
         yield from at_the_edge(self.design, self.effects)[0]
+        if self.effect_scale.log_rate:
+            yield f"Percentages describe the median {subject.outcome}, not its mean."
 
     def remarks(self) -> Iterator[str]:
         if self.model.is_restricted:

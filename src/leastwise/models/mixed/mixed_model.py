@@ -40,6 +40,7 @@ _KERNELS: dict[str, type[Kernel]] = {"binomial": Events, "poisson": Counts, "neg
 _BY_GROUPS = (
     "Its errors come from its random terms. For robust errors, give the group as cluster to a model without them."
 )
+_FEW_FOR_Z = 20  # Groups.
 _SMALL_GROUPS = 10  # Trials for each effect, below which Laplace's approximation is biased.
 
 
@@ -161,7 +162,7 @@ class Mixed(Model):
             advice = f"The simpler model is {simpler}" + ("." if parse(simpler).random else f", by {self.pooled.name}.")
             yield Note(f"{' '.join(sentences)} {advice}")
         if found.is_flat:
-            cause = "as when two groupings are the same, or the fixed terms already tell the groups apart"
+            cause = "as when the fixed terms already tell the groups apart"
             yield Note(f"The data cannot determine some of the variances, {cause}. Remove a random term.", serious=True)
 
     def integrated(self, frame: ModelFrame, pooled: GlmFit, points: int | None) -> Estimate:
@@ -230,6 +231,10 @@ class GeneralisedMixed(Mixed):
             yield Note(
                 "Within groups the counts show no overdispersion, so theta is infinite and this is Poisson's fit."
             )
+        fewest = min(zip((own.size for own in fit.design.groupings), fit.design.grouping_labels))
+        if fewest[0] < _FEW_FOR_Z and fit.measures["group_variance"]:
+            cause = "With only {} groups of {}, intervals".format(*fewest)
+            yield Note(f"{cause} for the intercept, and for what varies between those groups, tend to be too narrow.")
         each = trials / max(modes[0].size for modes in fit.effects.modes)
         if self.family == "binomial" and fit.measures["points"] == 1 and not self.points and each < _SMALL_GROUPS:
             cause = f"Several random effects need Laplace's approximation, and with {significant(each)} trials for each"

@@ -17,17 +17,18 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
 from leastwise.engine.solution import Solution
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, SeparationError
 from leastwise.models.mixed.arrangement import Arrangement
 from leastwise.models.mixed.cells import ByGroup, Cells, random_columns
-from leastwise.models.mixed.descent import Deviance, Place, approach, finish
-from leastwise.models.mixed.estimate import Estimate, RandomEffects, is_flat, near_minimum
+from leastwise.models.mixed.descent import Deviance, Place, approach, converging, finish
+from leastwise.models.mixed.estimate import Estimate, RandomEffects, is_flat, near_minimum, require_distinct
 from leastwise.models.mixed.factorisation import Factorisation
-from leastwise.models.mixed.kernels import Kernel, SpreadCounts, Terms
+from leastwise.models.mixed.kernels import Events, Kernel, SpreadCounts, Terms
 from leastwise.models.mixed.variances import Variances
 from leastwise.numerics.doubledouble import Array, rounded, side_by_side
 
 MAX_HELD_CELLS = 200_000_000  # Rows, times columns and the fit's own working.
+_LARGEST_SD = 50  # On the link's scale, at which every group's mean is at an end of its range.
 POINTS = (7, 11, 17, 27, 41, 61, 101)  # Tried in turn, until more change nothing.
 
 
@@ -82,6 +83,9 @@ class Integrated(Deviance):
         found = [np.unique(self.codes[a] * self.sizes[b] + self.codes[b], return_inverse=True) for a, b in pairs]
         self.keys, self.cell = (dict(zip(pairs, (own[side] for own in found))) for side in (0, 1))
         squares = self._cells(weights)
+        require_distinct(design, squares)
+        if isinstance(self.kernel, Events):
+            self._require_both_outcomes(design.grouping_labels, y)
         floors = [min(math.sqrt(size / information), 0.5) for size in self.sizes]
         self.variances = Variances(design, [own.sum(axis=-1) / weights.sum() for own in squares.own], floors)
         self.arrangement, self.fixed = (
@@ -90,6 +94,14 @@ class Integrated(Deviance):
         )
         self.alpha_floor = (1 + float(y.mean())) ** -0.5
         self.others = np.append(np.zeros(pooled.rank), [math.hypot(theta**-0.5, self.alpha_floor) / 2] * self.has_alpha)
+
+    def _require_both_outcomes(self, labels: Sequence[str], y: Array) -> None:
+        for label, codes, size in zip(labels, self.codes, self.sizes):
+            if not (np.bincount(codes, y, size) * np.bincount(codes, 1 - y, size)).any():
+                raise SeparationError(
+                    f"The outcome never varies within a group of {label}, so that variance would be infinite. "
+                    "Fit one row for each group with logit."
+                )
 
     # Products with Z.
 
@@ -126,14 +138,16 @@ class Integrated(Deviance):
         """Newton's method. No third derivative exceeds the second, so a move of m cut to log(1 + m) always gains."""
         spherical = spherical or [np.zeros((1, len(z), size)) for z, size in zip(self.z, self.sizes)]
         eta, alpha = self.start + point[self.fixed] @ self.x + self._spread(roots, spherical), self._alpha(point)
+        before = math.inf
         for _ in range(500):
             terms = self.kernel.terms(eta, alpha)
             factorisation = Factorisation(self.arrangement, self._cells(terms.weight), roots)
             step = factorisation.solve(
                 [root.T @ s - u for root, s, u in zip(roots, self._sums(terms.score), spherical)]
             )
-            if max(np.abs(own).max() for own in step) < 1e-10:
+            if (size := max(np.abs(own).max() for own in step)) < 1e-10 or before <= size < 1e-7:
                 return _Mode(spherical, eta, terms, factorisation)
+            before = size
             move = self._spread(roots, step)
             if not math.isfinite(reach := max(move.max(), -move.min())):
                 break
@@ -241,6 +255,7 @@ class Integrated(Deviance):
             place = approach(self, place.point, False, place)
         return place
 
+    @converging()
     def estimate(self, points: int | None, constant: float) -> Estimate:
         """`constant` is what the log-likelihood has besides the kernel's terms."""
         place = near_minimum(self, self.others, self.sizes, self.size <= 5_000 and self.arrangement.size <= 300)
@@ -253,8 +268,11 @@ class Integrated(Deviance):
         point, roots = minimum.place.point, self.variances.snapped(minimum.place.point)
         mode = self._mode(point, roots, minimum.place.state.spherical)
         moved, root = pooled.moved(self.unit * point[self.fixed]), minimum.root[self.fixed]
-        if np.linalg.matrix_rank(root) < pooled.rank:
-            raise LeastwiseError("The fit did not converge: a coefficient grows without end. Remove a term.")
+        if np.linalg.matrix_rank(root) < pooled.rank or np.abs(point[:count]).max() > _LARGEST_SD:
+            raise SeparationError(
+                "The fit did not converge: within the groups, the predictors separate the outcomes, so a coefficient "
+                "or a variance grows without end. Remove a term, or simplify the random terms."
+            )
         table = rounded(moved.table)
         table = np.hstack([table[:, :1], self.unit * pooled.root @ root, table[:, pooled.aliases]])
         shifts = (np.tensordot(-root.T, own, 1) for own in self._responses(mode)[0])

@@ -11,8 +11,8 @@ from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError
 from leastwise.models.mixed.arrangement import Arrangement
 from leastwise.models.mixed.cells import ByGroup, laid_out
-from leastwise.models.mixed.descent import Deviance, Place, finish
-from leastwise.models.mixed.estimate import Estimate, RandomEffects, is_flat, near_minimum
+from leastwise.models.mixed.descent import Deviance, Place, converging, finish
+from leastwise.models.mixed.estimate import Estimate, RandomEffects, is_flat, near_minimum, require_distinct
 from leastwise.models.mixed.factorisation import Factorisation
 from leastwise.models.mixed.variances import Variances
 from leastwise.numerics.doubledouble import Array
@@ -35,6 +35,7 @@ class Profiled(Deviance):
         self.cells, self.right = laid_out(design, sums, np.column_stack([linear.raw[:, linear.directions], residual]))
         self.linear, self.reml, self.rss, self.arrangement = linear, reml, rss, Arrangement(self.cells)
         self.products, self.df = np.diag([*[1.0] * linear.rank, rss]), rows - linear.rank * reml
+        require_distinct(design, self.cells)
         floors = [math.sqrt(own.size / weight) for own in design.groupings]
         self.variances = Variances(design, [own.sum(axis=-1) / weight for own in self.cells.own], floors)
 
@@ -70,6 +71,7 @@ class Profiled(Deviance):
         """The covariance of the fixed effects."""
         return np.asarray(place.state.variance * place.state.root @ place.state.root.T)
 
+    @converging()
     def estimate(self, log_weights: float) -> Estimate:
         linear, design = self.linear, self.linear.design
         near = near_minimum(self, (), [own.size for own in design.groupings], self.arrangement.size <= 300)

@@ -29,7 +29,7 @@ def fit(subject: Subject) -> Picture:
         remarks.insert(0, "averaged over the groups")
     if not subject.examination.whole:
         remarks.append(f"a sample of the {subject.fit.nobs:,} rows, and the most extreme")
-    remark = "; ".join(remarks)
+    remark = "; ".join(filter(None, [subject.fit.doubt_on_bands, *remarks]))
     title = f"The data and the fit, with {subject.level} intervals{provided(remark, f' ({remark})')}"
     label(panel, title, along.title, _outcome_label(subject))
     return picture
@@ -53,7 +53,8 @@ def effects(subject: Subject) -> Picture:
         if panel is not panels[0]:
             panel.sharey(panels[0])
     panels[0].autoscale(axis="y")
-    title = f"The prediction along each variable{others} ({subject.level} intervals)"
+    doubt = provided(subject.fit.doubt_on_bands, f"; {subject.fit.doubt_on_bands}")
+    title = f"The prediction along each variable{others} ({subject.level} intervals{doubt})"
     picture.suptitle(title, fontsize=10.5, x=0.02, ha="left", wrap=True)
     return picture
 

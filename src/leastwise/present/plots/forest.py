@@ -19,12 +19,15 @@ _MOST_ROWS, _MOST_RANKED, _MOST_PANELS = 40, 400, 6
 def _forest(panel: Any, names: Sequence[str], found: Columns, colours: Any = COLOURS[0], null: float = 0) -> None:
     places = np.arange(len(names))
     panel.hlines(places, found["ci_lower"], found["ci_upper"], color=colours, linewidth=2)
+    for place in places[np.isinf(found["ci_upper"])]:
+        panel.plot([0.01, 0.99], [place] * 2, "--", color=COLOURS[0], transform=panel.get_yaxis_transform())
     panel.scatter(found["estimate"], places, color=colours, zorder=3, s=30)
     panel.axvline(null, color=GREY, linewidth=0.8)
     texts = [
         f"{name} = {figure(value)}" if not np.isnan(value) else f"{name} (aliased)"
         for name, value in zip(names, found["estimate"])
     ]
+    texts = [text + " (infinite interval)" * bool(np.isinf(end)) for text, end in zip(texts, found["ci_upper"])]
     panel.set_yticks(places, [literal(text, 44) for text in texts], fontsize=9)
     panel.set_ylim(len(names) - 0.4, -0.6)
 

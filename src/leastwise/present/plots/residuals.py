@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.diagnostics.calibration import calibration_bins, fewest_in_a_bin
 from leastwise.diagnostics.sample import Sample
 from leastwise.diagnostics.scatter import normal_scores
+from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, label, legend, literal, points
 from leastwise.present.subject import Subject
@@ -149,6 +150,8 @@ def drawn(subject: Subject, drawings: list[Panel], size: tuple[float, float] = S
 
 
 def diagnostics(subject: Subject) -> Picture:
+    if not subject.fit.data_alone.dispersion > 0:
+        raise LeastwiseError("The fit is exact, so it has no errors to draw. Draw the fit instead.")
     return drawn(subject, panels_for(subject))
 
 
