@@ -81,6 +81,13 @@ def test_centring_changes_neither_stage(formula, random):
     close(fit.resid, y - x @ np.linalg.lstsq(z.T @ x, z.T @ y, rcond=None)[0], 6, 1e-7)
 
 
+def test_a_constant_instrument_is_set_aside(random):
+    data = market(random, 0.2).assign(same=0.1)
+    fit = lw.iv("y ~ w | x ~ z + same", data)
+    close(fit.coefficients(), lw.iv("y ~ w | x ~ z", data).coefficients())
+    assert "Not used as instruments" in notes(fit)
+
+
 def test_instruments_that_lie_within_clusters(random):
     data = market(random, 1)
     fit = lw.iv("y ~ w | x ~ C(g)", data.assign(x=data.x + data.g), cluster="g")

@@ -206,6 +206,16 @@ def test_quadrature_finds_the_maximum_of_the_exact_likelihood(family, random):
     close(fit.predict({"x": 1, "g": -1}), [average.sum()], 6)
 
 
+@pytest.mark.parametrize("size", [1e4, 1e8])
+def test_large_counts_fix_each_groups_effect(size, random):
+    g, x = np.repeat(np.arange(12), 5), random.normal(size=60)
+    data = {"g": g, "x": x, "y": random.poisson(size * np.exp(x / 4 + random.normal(size=12)[g]))}
+    fit, fixed = lw.mixed("y ~ x + (1 | g)", data, "poisson"), lw.poisson("y ~ x | g", data, cov="classical")
+    effects = fixed.absorbed_effects["g"]
+    close([fit.bse["x"], fit.group_sd.iloc[0]], [fixed.bse["x"], effects.std(ddof=0)], 3)
+    close(fit.bse["Intercept"], effects.std(ddof=0) / 12**0.5, 2)
+
+
 def test_effects_follow_a_random_slope_through_the_variance():
     data = pd.read_csv(ROOT / "tests/data/epil.csv")
     fit, new = lw.mixed("y ~ trt + period + (period | subject)", data, "poisson"), data.assign(subject=-1)

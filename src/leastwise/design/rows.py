@@ -178,7 +178,9 @@ class Rows:
         for group, span in design.groups.items():
             if group:
                 cell, used = self.cell(group), design.structure.groups[group]
-                for feature, table in zip(used, weights[span].reshape(len(used), -1, weights.shape[1])):
+                for feature, table in zip(
+                    used, weights[span].reshape(len(used), prod(design.cells(group)), len(dense))
+                ):
                     picked = table.T.take(cell, axis=1)
                     if feature != design.structure.one or not self.constant:
                         picked *= features[feature]

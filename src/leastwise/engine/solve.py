@@ -93,7 +93,7 @@ class Equations:
         if idle:
             matrix = matrix.copy()
             matrix[idle], matrix[:, idle] = 0.0, 0.0
-            matrix[idle, idle] = np.square(self.sizes[idle]) + 1e-200
+            matrix[idle, idle] = np.square(self.sizes[idle] + 1e3 * self.noise[idle]) + 1e-200
         if (found := _eliminate(matrix, self.design, self.noise, self.gram.precise)) is None or not idle:
             return found
         return replace(found, root=found.root[:, np.flatnonzero(~rounded(found.root)[idle].any(axis=0))])

@@ -45,8 +45,8 @@ _FIRST_STAGE = ("statistic", "p", "df", "df_resid", "conditional")
 
 
 def _enough_strength(spare: float) -> float:
-    """The F below which a 5% test may err 10% of the time: a line through Stock and Yogo's (2005) table 5.2."""
-    return 17.5 + 2.5 * spare
+    """An F at which the usual 5% test errs less than 10% of the time: a line above Stock and Yogo's (2005) bars."""
+    return 25 + 2.5 * spare
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,7 +239,7 @@ class Iv(Model, name="iv"):
             "rsquared": 1 - stages.rss / total,
         }
         measures["df_model"] = len(solution.slopes) if design.absorbs else solution.rank - spans_constant
-        measures |= {"rsquared_within": 1 - stages.rss / stages.matrix[-1, -1]} if design.absorbs else {}
+        measures |= {"rsquared_within": 1 - stages.rss / (stages.matrix[-1, -1] or math.nan)} if design.absorbs else {}
         measures |= dict.fromkeys(("llf", "aic", "bic"), math.nan)
         for name, test in tests.items():
             measures |= {

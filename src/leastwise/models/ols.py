@@ -102,7 +102,7 @@ class LinearFit(SingleFit):
         m = self.measures
         rsquared = f"{provided(not self.spans_constant, 'Uncentred ')}R² {m['rsquared']:.4f}"
         adjusted, sigma = figure(m["rsquared_adj"], 0.1, 4), with_unit(figure(m["sigma"], None, 4), unit)
-        adjusted += f", within {m['rsquared_within']:.4f}" if self.design.absorbs else ""
+        adjusted += f", within {m['rsquared_within']:.4f}" if m.get("rsquared_within", math.nan) >= 0 else ""
         yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {self.df_resid:,} df"
         df = df_text(m.get("f_df", self.covariance.df))
         test = f"F({m['df_model']}, {df}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"

@@ -18,7 +18,7 @@ from leastwise.errors import SeparationError
 from leastwise.models.mixed.variances import Variances
 from leastwise.numerics.doubledouble import Array
 
-_SETTLED, _NUDGE = 1e-4, 1e-6  # A last step and a difference, in each parameter's scale.
+_SETTLED = 1e-4  # A last step, in each parameter's scale.
 _FLAT = 1e-5  # A curvature, in the same scales.
 _UNSETTLED = (
     "The fit did not converge: a variance grows without end. That happens where the outcome hardly varies within "
@@ -43,6 +43,7 @@ class Minimum(NamedTuple):
 
 class Deviance(ABC):
     variances: Variances
+    nudge = 1e-6  # For differences of the gradient, in each parameter's scale.
 
     @abstractmethod
     def __call__(self, point: Array, near: Place | None) -> Place: ...
@@ -50,6 +51,10 @@ class Deviance(ABC):
     @abstractmethod
     def scoring(self, place: Place) -> tuple[Array, Array]:
         """A better point, and a guess at the Hessian here."""
+
+    @abstractmethod
+    def has_run_off(self, place: Place) -> bool:
+        """Whether a variance is on its way to infinity."""
 
     def scales(self, point: Array) -> Array:
         return self.variances.scales(point)
@@ -91,20 +96,18 @@ def approach(deviance: Deviance, start: Array, scoring: bool = True, near: Place
 
 
 def best_approach(deviance: Deviance, first: Place) -> Place:
-    """Few groups can give several minima, so start from very different variances too."""
+    """Where there may be several minima, start from very different variances too."""
     variances, found = deviance.variances, [first]
-    leans = (1.5, -1.5) if variances.count > sum(map(len, variances.free)) else ()
-    for size, lean in ((0.2, 0.0), (12.0, 0.0), *((1.5, lean) for lean in leans)):
+    for start in variances.other_starts():
         with suppress(np.linalg.LinAlgError, SeparationError):
-            start = np.append(variances.start(size, lean), first.point[variances.count :])
-            found.append(approach(deviance, start, scoring=False))
-    return min(found, key=lambda place: place.deviance + 1e-6 * (place is not first))
+            found.append(approach(deviance, np.append(start, first.point[variances.count :]), scoring=False))
+    return min(found, key=lambda place: (deviance.has_run_off(place), place.deviance + 1e-6 * (place is not first)))
 
 
 def finish(deviance: Deviance, here: Place) -> Minimum:
     for _ in range(200):
         scales, nearby, columns = deviance.scales(here.point), [], []
-        for move, nudge in zip(np.diag(_NUDGE * scales), _NUDGE * scales):
+        for move, nudge in zip(np.diag(deviance.nudge * scales), deviance.nudge * scales):
             other = deviance(here.point + move, here)
             columns.append((other.gradient - here.gradient) / nudge)
             nearby.append((float(nudge), deviance.kept(other)))

@@ -19,7 +19,7 @@ from leastwise.models.mixed.factorisation import Factorisation
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import counted
 
-_FEW_GROUPS, _CHEAP = 15, 3_000  # For each parameter of a grouping; and effects in all.
+_FEW_GROUPS, _CHEAP = 6, 3_000  # For each parameter of a grouping; and effects in all.
 
 
 class AtRows(NamedTuple):
@@ -105,14 +105,15 @@ def require_distinct(design: Design, cells: Cells) -> None:
 
 
 def near_minimum(deviance: Deviance, others: Any, sizes: Sequence[int], is_cheap: bool = True) -> Any:
-    """From the usual start, with the `others` parameters; and where the groups are few, from several."""
+    """From the usual start, with the `others` parameters; and from several, where that may find another minimum."""
     variances = deviance.variances
     found = approach(deviance, np.append(variances.start(2.0), others))
     few = any(size < _FEW_GROUPS * free.sum() for size, free in zip(sizes, variances.free))
     at_edge = any(
         np.linalg.svd(own)[1][-1] < floor / 10 for own, floor in zip(variances.triangles(found.point), variances.floors)
     )
-    return best_approach(deviance, found) if (few or at_edge) and is_cheap and sum(sizes) <= _CHEAP else found
+    is_doubtful = variances.has_rivals or ((few or at_edge) and is_cheap and sum(sizes) <= _CHEAP)
+    return best_approach(deviance, found) if is_doubtful else found
 
 
 def is_flat(minimum: Minimum, roots: Sequence[Array]) -> bool:

@@ -77,8 +77,11 @@ class Integrated(Deviance):
             isinstance(self.kernel, SpreadCounts),
         )
         information = float(self.kernel.terms(own[0], 1 / theta).weight.sum())
-        self.unit = math.sqrt(information)  # Gives each fixed column a mean square of 1.
-        self.start, self.x = own[0], own[1:] * self.unit
+        self.moves = math.sqrt(information) * np.eye(pooled.rank)  # Along its directions, for columns of mean square 1.
+        # Large counts magnify the rounding in the predictor.
+        self.nudge = max(self.nudge, math.sqrt(1e-14 * information / min(self.sizes)))
+        self.tolerance = 1e-10 * min(1e3 * min(self.sizes) / information, 1)
+        self.start, self.x = own[0], self.moves @ own[1:]
         pairs = list(combinations(range(len(self.z)), 2))
         found = [np.unique(self.codes[a] * self.sizes[b] + self.codes[b], return_inverse=True) for a, b in pairs]
         self.keys, self.cell = (dict(zip(pairs, (own[side] for own in found))) for side in (0, 1))
@@ -87,7 +90,7 @@ class Integrated(Deviance):
         if isinstance(self.kernel, Events):
             self._require_both_outcomes(design.grouping_labels, y)
         floors = [min(math.sqrt(size / information), 0.5) for size in self.sizes]
-        self.variances = Variances(design, [own.sum(axis=-1) / weights.sum() for own in squares.own], floors)
+        self.variances = Variances(design, [own.sum(axis=-1) / weights.sum() for own in squares.own], floors, 0.2)
         self.arrangement, self.fixed = (
             Arrangement(squares),
             slice(self.variances.count, self.variances.count + pooled.rank),
@@ -145,7 +148,9 @@ class Integrated(Deviance):
             step = factorisation.solve(
                 [root.T @ s - u for root, s, u in zip(roots, self._sums(terms.score), spherical)]
             )
-            if (size := max(np.abs(own).max() for own in step)) < 1e-10 or before <= size < 1e-7:
+            if (size := max(np.abs(own).max() for own in step)) < self.tolerance or before / 2 <= size < 1e-7 * (
+                1 + max(np.abs(own).max() for own in spherical)
+            ):
                 return _Mode(spherical, eta, terms, factorisation)
             before = size
             move = self._spread(roots, step)
@@ -232,10 +237,26 @@ class Integrated(Deviance):
         hessian[self.fixed, self.fixed] = 2 * self._responses(mode)[1]
         if isinstance(self.kernel, SpreadCounts):
             hessian[-1, -1] = 8 * np.square(point[-1] * self.kernel.slope(mode.terms, self._alpha(point))).sum()
-            hessian[-1, -1] += abs(place.gradient[-1] / point[-1])
+            hessian[-1, -1] += abs(place.gradient[-1] / point[-1]) if abs(point[-1]) > 1e-9 else 1.0
         return np.append(
             onward, point[count:] - np.linalg.solve(hessian[count:, count:], place.gradient[count:])
         ), hessian
+
+    def has_run_off(self, place: Place) -> bool:
+        return bool(np.abs(place.point[: self.variances.count]).max() > _LARGEST_SD)
+
+    def _evened(self, place: Place) -> Place:
+        """Turn the fixed columns so that all are as well known as the worst. Groups hide some far more than others."""
+        sizes, axes = np.linalg.eigh(self._responses(place.state)[1])
+        if not len(sizes) or not 0 < sizes[0] < sizes[-1] / 1e3:
+            return place
+        turn, point = axes * np.sqrt(sizes[0] / sizes), place.point.copy()
+        self.x, self.moves, point[self.fixed] = (
+            turn.T @ self.x,
+            self.moves @ turn,
+            np.linalg.solve(turn, point[self.fixed]),
+        )
+        return self(point, place)
 
     def scales(self, point: Array) -> Array:
         spread = [math.hypot(point[-1], self.alpha_floor / 2)] * self.has_alpha
@@ -259,6 +280,7 @@ class Integrated(Deviance):
     def estimate(self, points: int | None, constant: float) -> Estimate:
         """`constant` is what the log-likelihood has besides the kernel's terms."""
         place = near_minimum(self, self.others, self.sizes, self.size <= 5_000 and self.arrangement.size <= 300)
+        place = self._evened(place)
         if points is None and self.variances.count == 1:
             place = self._with_enough_points(place)
         elif points and points > 1:
@@ -267,14 +289,14 @@ class Integrated(Deviance):
         minimum, pooled, count = finish(self, place), self.pooled, self.variances.count
         point, roots = minimum.place.point, self.variances.snapped(minimum.place.point)
         mode = self._mode(point, roots, minimum.place.state.spherical)
-        moved, root = pooled.moved(self.unit * point[self.fixed]), minimum.root[self.fixed]
-        if np.linalg.matrix_rank(root) < pooled.rank or np.abs(point[:count]).max() > _LARGEST_SD:
+        moved, root = pooled.moved(self.moves @ point[self.fixed]), minimum.root[self.fixed]
+        if np.linalg.matrix_rank(root) < pooled.rank or self.has_run_off(minimum.place):
             raise SeparationError(
                 "The fit did not converge: within the groups, the predictors separate the outcomes, so a coefficient "
                 "or a variance grows without end. Remove a term, or simplify the random terms."
             )
         table = rounded(moved.table)
-        table = np.hstack([table[:, :1], self.unit * pooled.root @ root, table[:, pooled.aliases]])
+        table = np.hstack([table[:, :1], pooled.root @ self.moves @ root, table[:, pooled.aliases]])
         shifts = (np.tensordot(-root.T, own, 1) for own in self._responses(mode)[0])
         modes = [own @ np.concatenate([u, shift]) for own, u, shift in zip(roots, mode.spherical, shifts)]
         variance, effects = (

@@ -67,6 +67,9 @@ class Profiled(Deviance):
     def scoring(self, place: Place) -> tuple[Array, Array]:
         return self.variances.scoring(place.point, place.state.factorisation.pulls, place.slopes, self.df, 1e4)
 
+    def has_run_off(self, place: Place) -> bool:
+        return bool(place.state.variance * self.df < 1e-11 * self.rss)
+
     def kept(self, place: Place) -> Array:
         """The covariance of the fixed effects."""
         return np.asarray(place.state.variance * place.state.root @ place.state.root.T)
@@ -75,7 +78,7 @@ class Profiled(Deviance):
     def estimate(self, log_weights: float) -> Estimate:
         linear, design = self.linear, self.linear.design
         near = near_minimum(self, (), [own.size for own in design.groupings], self.arrangement.size <= 300)
-        if near.state.variance * self.df < 1e-11 * self.rss:
+        if self.has_run_off(near):
             raise LeastwiseError(
                 f"{design.formula.outcome.label} does not vary within the groups, beyond what the model fits exactly, "
                 "so there is no residual variance. Fit one row for each group with ols."

@@ -25,8 +25,12 @@ def spans_of(design: Design, terms: Sequence[int]) -> list[slice]:
 
 
 class Variances:
-    def __init__(self, design: Design, squares: Sequence[Array], floors: Sequence[float]) -> None:
-        """`squares` has each grouping's mean zz'. At an L of `floors`, a typical group is shrunk by half."""
+    def __init__(self, design: Design, squares: Sequence[Array], floors: Sequence[float], least: float = 0.0) -> None:
+        """`squares` has each grouping's mean zz'. At an L of `floors`, a typical group is shrunk by half.
+
+        Starts count in floors, or in `least` where that is larger.
+        """
+        self.least = least
         self.whiteners, self.free, self.floors = list[Array](), list[Array](), floors
         for terms, square in zip(terms_by_grouping(design), squares):
             self.whiteners.append(np.zeros_like(square))
@@ -64,10 +68,23 @@ class Variances:
         """From the slopes in each Λ."""
         return self.packed([whitener.T @ own for whitener, own in zip(self.whiteners, slopes)])
 
-    def start(self, size: float, lean: float = 0.0) -> Array:
-        """`size` counts in floors, and `lean` makes the effects correlated."""
-        shapes = (np.eye(len(free)) + lean * np.tri(len(free), k=-1) for free in self.free)
-        return self.packed([size * floor * own for floor, own in zip(self.floors, shapes)])
+    def start(self, size: float, lean: float = 0.0, tilt: float = 1.0) -> Array:
+        """`lean` makes the effects correlated, and `tilt` makes every other one larger."""
+        shapes = (
+            np.diag(tilt ** (-1.0) ** np.arange(len(free))) + lean * np.tri(len(free), k=-1) for free in self.free
+        )
+        return self.packed([size * max(floor, self.least) * own for floor, own in zip(self.floors, shapes)])
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether a grouping has effects that are held uncorrelated. Either may then explain what the two share."""
+        return any((free != np.tri(len(free))).any() for free in self.free)
+
+    def other_starts(self) -> list[Array]:
+        found = [self.start(0.2), self.start(12.0)]
+        if self.count > sum(map(len, self.free)):
+            found += [self.start(1.5, lean) for lean in (1.5, -1.5)]
+        return found + [self.start(3.0, tilt=tilt) for tilt in (8, 1 / 8) if self.has_rivals]
 
     def scales(self, point: Array) -> Array:
         """A change in each parameter that would matter."""
@@ -82,7 +99,7 @@ class Variances:
         for own, free, floor in zip(self.triangles(point), self.free, self.floors):
             axes, sizes, back = np.linalg.svd(own)
             own = (axes * (sizes * (sizes > 1e-3 * floor))) @ back if sizes[-1] <= 1e-3 * floor else own
-            found.append(own * (free | free.T) * (np.linalg.norm(own, axis=1, keepdims=True) > 1e-3 * floor))
+            found.append(own * (free | free.T) * (np.linalg.norm(own, axis=1, keepdims=True) > 1e-9 * floor))
         return list(map(np.matmul, self.whiteners, found))
 
     def scoring(
