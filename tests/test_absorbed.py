@@ -93,6 +93,7 @@ def test_degrees_of_freedom_are_the_rank_of_any_design(seed, sizes, iterated):
 
 def test_a_predictor_that_they_absorb_is_nan(panel, solver):
     fit = lw.ols("y ~ age + x | worker + year", panel.assign(age=20.5 + panel.worker / 7 + panel.year))
+    assert fit.plot().axes[0].get_xlabel() == "x" and np.isfinite(fit.plot().axes[0].lines[0].get_ydata()).all()
     assert np.isnan(fit.params["age"]) and "absorbed worker and year" in notes(fit)
     close(fit.coefficients().loc[["x"]], lw.ols("y ~ x | worker + year", panel).coefficients())
 
@@ -105,6 +106,16 @@ def test_a_fit_with_no_slope_left_still_answers(model, right, options, panel, tm
     close(fit.fittedvalues, panel.groupby("worker")["count"].transform("mean")[fit.resid.index], 7)
     assert fit.params.isna().all() and "Absorbed" in fit.summary(checks=True) and "effect of worker" in fit.explain()
     fit.report(tmp_path / "r.html")
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+def test_the_fit_plot_is_drawn_within_groups(model, panel):
+    fit = lw.fit(model, "count ~ x + z | worker + year", panel)
+    axes, rows = fit.plot().axes[0], panel.loc[fit.resid.index]
+    x, y = np.asarray(axes.collections[-1].get_offsets()).T
+    assert x.std() < 0.85 * rows.x.std() and 0.7 < np.interp(x, *axes.lines[0].get_data()).mean() / y.mean() < 1.3
+    if model == "ols":  # Frisch and Waugh.
+        close(np.polyfit(x, y, 1)[0], fit.params["x"])
 
 
 def test_streaks_in_a_panel_are_told_to_cluster():

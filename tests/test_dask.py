@@ -49,6 +49,21 @@ def test_a_model_that_starts_from_a_sample_runs_on_a_cluster(client, model, monk
 
 
 @pytest.mark.parametrize(
+    ("call", "formula", "options"),
+    [
+        (lw.mixed, "y ~ x + (x | id)", {}),
+        (lw.mixed, "won ~ x + (1 | id) + (1 | g)", {"family": "binomial"}),
+        (lw.ols, "y ~ x | id + g^visits", {"cluster": ["id", "g"]}),
+        (lw.iv, "y ~ 1 | g | x ~ t + visits", {"cluster": "id", "cov": "CR2"}),
+        (lw.per_group, "y ~ x", {"by": ["g", "visits"]}),
+    ],
+)
+def test_grouped_data_runs_on_a_cluster(client, call, formula, options):
+    fit, want = (call(formula, data, **options) for data in (partitioned([0, 1, 700, 1501]), TABLE))
+    close(fit.coefficients()[["estimate", "se"]], want.coefficients()[["estimate", "se"]], 5)
+
+
+@pytest.mark.parametrize(
     ("model", "formula", "options"),
     [
         (lw.ols, "y ~ poly(x, 2) + t * g + C(id)", {"cov": "HC3"}),

@@ -234,9 +234,9 @@ class Fit(ABC):
         seen = self.observe(rows, leverages=True)
         return np.asarray(seen.gradient * seen.score)
 
-    @abstractmethod
     def row_deviances(self, rows: Rows, predictor: Array) -> Array:
-        """At a weight of 1."""
+        """At a weight of 1. The measures of influence need them."""
+        raise LeastwiseError(f"A fit by {self.model.name} has no measures of influence.")
 
     def surprise(self, rows: Rows, seen: Observed) -> Array | None:
         """The chance of an outcome as far out, under a fit without the row. None if Student's t gives it."""

@@ -58,6 +58,10 @@ class GroupEffects:
         """If set, a quantity's error is known only if its shares of the groups are orthogonal to this."""
         return None
 
+    def average(self, effects: Array) -> Array | float:
+        """Of the absorbed effects that the fitted rows have, under their weights."""
+        return 0.0
+
     def squared_length(self, move: Array) -> float:
         """Of a move in the effects, in standard errors."""
         return 0.0
@@ -165,6 +169,9 @@ class AbsorbedEffects(FactorEffects):
 
     def shares(self, rows: Rows) -> Any:
         return rows.members(rows.ones, np.arange(rows.size), rows.size)
+
+    def average(self, effects: Array) -> Array:
+        return np.asarray(self.weights @ effects / self.weights[self.design.held[0]].sum())
 
     def squared_length(self, move: Array) -> float:
         return float(np.square(move) @ self.weights)

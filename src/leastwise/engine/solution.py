@@ -161,7 +161,8 @@ class Solution:
         if not isinstance(groups := self.groups, AbsorbedEffects):
             return self
         table = rounded(self.table).copy()
-        table[0] = groups.weights @ groups.table / groups.weights[self.design.held[0]].sum()
+        table[0] += groups.average(groups.table)
+        table[:, self.aliases] = 0  # What the factors absorb is averaged with them.
         return Solution(self.design, table, self.kept)
 
     def at(self, point: Point) -> Solution:

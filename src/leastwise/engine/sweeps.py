@@ -70,7 +70,8 @@ class _Absorbed(Sweep):
         self.design, self.system = design, Absorption(gram.crossings, rounded(sums[:, one]).copy())
         jobs: list[Callable[[], Any]] = [partial(self.system.solve, rounded(sums))]
         jobs += [] if isinstance(like, AbsorbedEffects) else [self.system.links]
-        self.means, *links = (map if self.system.is_small else in_parallel)(call, jobs)
+        found = list((map if self.system.is_small else in_parallel)(call, jobs))
+        self.means: Real = found[0]
         self.within = gram.raw - sums.T @ self.means
         if gram.precise:  # For any M, with r = S - AM, that is short by M'r + r'A⁻r.
             left = sums - gram.groups_times(self.means, one)
@@ -79,7 +80,7 @@ class _Absorbed(Sweep):
             self.within = self.within - self.means.T @ left
         self.within = (self.within + self.within.T) * 0.5
         self._clear_constant()
-        self.links = like.links if isinstance(like, AbsorbedEffects) else links[0]
+        self.links = like.links if isinstance(like, AbsorbedEffects) else found[-1]
 
     def solution(self, fitted: Real, aliases: Array, kept: Array) -> Solution:
         system, further = self.system, self.system.root.shape[1]

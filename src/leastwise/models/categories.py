@@ -113,10 +113,6 @@ class CategoryFit(Fit):
             remark = "showed separation, and used the limits of their predictions"
         return replace(self, solutions=likelihood.solutions(table), **self.state_at(likelihood, table)), remark
 
-    def row_deviances(self, rows: Rows, predictor: Array) -> Array:
-        chances = np.array(list(self.predictions(rows).values()))
-        return np.asarray(-2 * np.log(chances[rows.outcome.astype(np.intp), np.arange(rows.size)]))
-
     def require_scale(self, scale: Scale) -> None:
         require_choice("scale", scale, ("formula", "original"))
 

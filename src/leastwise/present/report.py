@@ -26,7 +26,7 @@ _REFIT_ROWS = 50_000  # Above this, refitting an iterative model for each fold i
 
 def report(subject: Subject, command: str) -> str:
     fit, explanation, kinds = subject.fit, explain(subject), ["fit"]
-    if len(subject.formula.predictors) > 1:
+    if len(subject.formula.predictors) > 1 and fit.solution.slopes:
         kinds.append("effects")
     kinds += fit.own_plots
     with report_style():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
+from leastwise.contract.answers import LOG_RATES
 from leastwise.design.masking import Mask
 from leastwise.diagnostics.calibration import calibration_bins
 from leastwise.diagnostics.sample import Sample
@@ -118,31 +119,30 @@ class Along:
             return answer.observed(rows)
         block = rows.as_block()
         shift = sample.frame.encoder(block.overridden(sample.frame.setting(self.typical))).offset - rows.offset
-        if fit.design.absorbs:
-            moved = (
-                block.overridden(sample.frame.setting({self.name: self._values(sample)}))
-                if self.numeric and self.name
-                else block
-            )
-            shift += fit.for_average_group.predictor(sample.frame.encoder(moved)) - fit.predictor(rows)
+        if (
+            fit.design.absorbs
+        ):  # The other predictors differ between the groups too, so they are held as the line's are.
+            values = {name: self.typical[name] for name in self.held}
+            values |= {self.name: self._values(sample)} if self.numeric and self.name else {}
+            moved = sample.frame.encoder(block.overridden(sample.frame.setting(values)))
+            shift += fit.for_average_group.predictor(moved) - fit.predictor(rows) + rows.offset - moved.offset
         with np.errstate(all="ignore"):
             return answer.link.respond(answer.link.of(answer.observed(rows)) + shift)[0]
 
     def _values(self, sample: Sample) -> Array:
-        """Of the variable. If it enters as a plain slope, what absorbed factors explain of it is taken out."""
+        """Of the variable. If it or its log is a plain slope, what absorbed factors explain of that is taken out."""
         values, solution = sample.rows.values(str(self.name)), sample.fit.solution
-        terms, shifts = solution.design.formula.terms_with(str(self.name)), solution.groups.part(solution.directions)
-        plain = len(terms) == len(terms[0]) == 1 and terms[0][0].kind == "auto"
-        if (
-            shifts is None
-            or not solution.design.absorbs
-            or not plain
-            or not solution.kept[column := solution.design.columns_of(terms)].all()
-        ):
+        design, shifts = solution.design, solution.groups.part(solution.directions)
+        column = design.columns_of(terms := design.formula.terms_with(str(self.name)))
+        if shifts is None or not design.absorbs or len(column) != 1 or terms[0][1:] or not solution.kept[column]:
             return values
         along = np.linalg.pinv(solution.root)[:, column]  # Moves this coefficient alone, and the effects with it.
-        explained = sample.rows.times(np.zeros((solution.design.raw_size, 1)), shifts @ along)[0]
-        return np.asarray(values + explained - explained.mean())
+        explained = sample.rows.times(np.zeros((design.raw_size, 1)), shifts @ along)[0]
+        explained -= solution.groups.average(shifts @ along)
+        expression = terms[0][0].expression
+        if expression.kind in ("log", "log2", "log10") and not expression.operands[0].operands:
+            return np.asarray(values * np.exp(explained * LOG_RATES[expression.kind]))
+        return values if expression.operands or terms[0][0].degree else np.asarray(values + explained)
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")

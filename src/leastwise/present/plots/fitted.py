@@ -22,9 +22,7 @@ def fit(subject: Subject) -> Picture:
     along.draw()
     remarks = [_held_text(subject, along)] if along.held else []
     if subject.fit.design.absorbs:
-        remarks.insert(
-            0, f"within groups: the differences between {listed(subject.fit.design.grouping_labels)} are taken out"
-        )
+        remarks.insert(0, f"within {listed(subject.fit.design.grouping_labels)}")
     elif subject.fit.design.groupings:
         remarks.insert(0, "averaged over the groups")
     if not subject.examination.whole:
@@ -36,14 +34,14 @@ def fit(subject: Subject) -> Picture:
 
 
 def effects(subject: Subject) -> Picture:
-    names = list(subject.formula.predictors)
+    names = _drawable(subject)
     if not names:
         raise LeastwiseError("The model has no predictor to draw an effect of. Draw the fit instead.")
     others = provided(names[1:], ", the others at their median or commonest level")
     if subject.variable:
         names = [str(_chosen(subject))]
     elif len(names) > _MOST_PANELS:
-        names = list(unique_shares(subject.fit.data_alone))[:_MOST_PANELS]
+        names = [name for name in unique_shares(subject.fit.data_alone) if name in names][:_MOST_PANELS]
     picture, panels = Picture.multiples(len(names)) if len(names) > 1 else Picture.grid()
     for panel, name in zip(panels, names):
         along = Along(panel, subject, name, with_data=False)
@@ -59,9 +57,21 @@ def effects(subject: Subject) -> Picture:
     return picture
 
 
+def _drawable(subject: Subject) -> list[str]:
+    """The predictors, less any that absorbed factors determine."""
+    design, kept, formula = subject.fit.design, subject.fit.solution.kept, subject.formula
+    return [
+        name
+        for name in formula.predictors
+        if not design.absorbs or kept[design.columns_of(formula.terms_with(name))].any()
+    ]
+
+
 def _chosen(subject: Subject) -> str | None:
     """The variable asked for, or else the first numeric one that takes several values."""
-    names, asked = subject.formula.predictors, subject.variable
+    names, asked = _drawable(subject), subject.variable
+    if asked in {*subject.formula.predictors} - {*names}:
+        raise LeastwiseError(f"The absorbed factors determine {asked}, so it has no slope to draw. Name another.")
     if asked is not None and asked not in names:
         raise no_variable(subject.fit, asked)
     numeric = (name for name in names if subject.fit.design.is_numeric(name))
@@ -78,7 +88,8 @@ def _held_text(subject: Subject, along: Along) -> str:
             return subject.value_text(name, along.typical[name], 3)
         return str(subject.sample.frame.source.categorical[name].levels[along.typical[name]])
 
-    return f"the fit is for {listed([f'{subject.naming.label(name)} {value(name)}' for name in along.held])}"
+    what = "both are" if subject.fit.design.absorbs and not along.yes_or_no else "the fit is"
+    return f"{what} for {listed([f'{subject.naming.label(name)} {value(name)}' for name in along.held])}"
 
 
 def _outcome_label(subject: Subject) -> str:
