@@ -117,6 +117,14 @@ def absorbed_counts(folder):
     )
 
 
+@case("absorbed, Poisson, 20,000 workers who seldom move, 2,000 firms, clustered, 120,000 rows")
+def weakly_linked_counts(folder):
+    frame, text = workers(20_000, 2_000, 6, 0.03), formula(5, extra=" | worker + firm + year")
+    frame["y"] = np.random.default_rng(1).poisson(np.exp(1 + (frame.y - frame.y.mean()) / frame.y.std()))
+    ours = {"ours": lambda: first(lw.poisson(text, frame, cluster="worker"))}
+    return ours | fixest(frame, folder, f"fepois({text}, d, vcov = ~worker)")
+
+
 @case("iv, robust errors, 2M rows", 2_000_000)
 @case("iv, robust errors, 100,000 rows", 100_000)
 def instruments(rows, folder):

@@ -15,10 +15,8 @@ import leastwise as lw
 def trial(random, clusters, treated, model, uneven=False):
     sizes = random.integers(5, 80, clusters) if uneven else np.full(clusters, 20)
     site = np.repeat(np.arange(clusters), sizes)
-    eta, data = (
-        random.normal(0, 0.7, clusters)[site],
-        {"site": site, "x": 1 * (site < treated), "z": random.normal(size=len(site))},
-    )
+    eta = random.normal(0, 0.7, clusters)[site]
+    data = {"site": site, "x": 1 * (site < treated), "z": random.normal(size=len(site))}
     y = {"ols": random.normal(eta), "logit": random.binomial(1, expit(eta)), "poisson": random.poisson(np.exp(eta))}[
         model
     ]

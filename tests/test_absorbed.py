@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
+from scipy.optimize import linprog
 from support import close, exact_fit, notes, refused
 
 import leastwise as lw
@@ -91,6 +93,16 @@ def test_degrees_of_freedom_are_the_rank_of_any_design(seed, sizes, iterated):
     assert fit.df_resid == 90 - 1 - rank
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_degrees_of_freedom_count_the_many_sets_of_weakly_linked_factors(seed, solver):
+    random, worker = np.random.default_rng(seed), np.arange(900) // 3
+    spells = [np.cumsum((np.arange(900) % 3 == 0) | (random.random(900) < 0.1)) for _ in range(3)]
+    data = {name: random.integers(0, size, 901)[own] for name, size, own in zip("abc", (120, 100, 80), spells)}
+    dummies = pd.get_dummies(pd.DataFrame(data | {"w": worker}).astype(str)).to_numpy(float)
+    fit = lw.ols("y ~ 1 | w + a + b + c", data | {"w": worker, "y": random.normal(size=900)})
+    assert fit.df_resid == 900 - np.linalg.matrix_rank(dummies)
+
+
 def test_a_predictor_that_they_absorb_is_nan(panel, solver):
     fit = lw.ols("y ~ age + x | worker + year", panel.assign(age=20.5 + panel.worker / 7 + panel.year))
     assert fit.plot().axes[0].get_xlabel() == "x" and np.isfinite(fit.plot().axes[0].lines[0].get_ydata()).all()
@@ -173,6 +185,47 @@ def test_rows_that_two_factors_predict_together_are_dropped(random):
     fit = lw.poisson("y ~ x | a + b", frame)
     assert fit.nobs == len(frame) - 6
     close(fit.coefficients(), lw.poisson("y ~ x | a + b", frame[~joining]).coefficients(), 6)
+
+
+def test_rows_that_only_three_factors_predict_are_dropped(random, solver):
+    data = pd.DataFrame(np.repeat([[0, 0, 0], [1, 0, 1], [0, 1, 1], [0, 0, 1]], 30, axis=0), columns=list("abc"))
+    data = data.assign(x=random.normal(size=120), y=random.poisson(3, 120) * (np.arange(120) < 90))
+    fit = lw.poisson("y ~ x | a + b + c", data)
+    assert fit.nobs == 90
+    close(fit.params, lw.poisson("y ~ x | a + b + c", data[:90]).params)
+
+
+def seldom_moving(model, workers, seed):
+    """Workers who seldom change firm, with the rows that a linear program can move towards their outcomes."""
+    random = np.random.default_rng(seed)
+    worker, year = np.divmod(np.arange(workers * 6), 6)
+    spell = np.cumsum((year == 0) | (random.random(len(year)) < 0.03))
+    firm, x = random.integers(0, workers // 10, len(year) + 1)[spell], random.normal(size=len(year))
+    y = random.poisson(np.exp(x / 2 + random.normal(size=workers)[worker]))
+    y = y if model == "poisson" else np.minimum(y, 1)
+    levels = sparse.hstack([sparse.coo_array((np.ones(len(y)), (np.arange(len(y)), own))) for own in (worker, firm)])
+    levels, is_free = levels.tocsr(), (y == 0) | (model == "logit")
+    gains, count = sparse.diags_array(np.where(y == 0, -1.0, 1)) @ levels, is_free.sum()
+    found = linprog(
+        np.r_[np.zeros(levels.shape[1]), -np.ones(count)],
+        sparse.hstack([-gains[is_free], sparse.eye_array(count)]),
+        np.zeros(count),
+        sparse.hstack([levels[~is_free], sparse.csr_array((len(y) - count, count))]),
+        np.zeros(len(y) - count),
+        [(None, None)] * levels.shape[1] + [(0, 1)] * count,
+    )
+    runs_off = np.isin(np.arange(len(y)), np.flatnonzero(is_free)[found.x[levels.shape[1] :] > 0.5])
+    return pd.DataFrame({"y": y, "x": x, "worker": worker, "firm": firm}), runs_off
+
+
+@pytest.mark.parametrize("model", ["poisson", "logit"])
+def test_weakly_linked_factors_lose_just_the_rows_that_run_off(model):
+    data, runs_off = seldom_moving(model, 8000, 1)
+    fit, kept = lw.fit(model, "y ~ x | worker + firm", data), data[~runs_off]
+    for _ in range(3):
+        kept = kept[kept.duplicated("worker", keep=False) & kept.duplicated("firm", keep=False)]
+    assert fit.nobs == len(kept)
+    close(fit.params, lw.fit(model, "y ~ x | worker + firm", kept).params)
 
 
 def test_what_cannot_be_absorbed_is_refused(panel):

@@ -10,7 +10,7 @@ import pytest
 from support import close, refused
 
 import leastwise as lw
-from leastwise.uncertainty import sandwich
+from leastwise.uncertainty.sandwich import Sandwich
 
 SIZE = 100_000
 
@@ -64,8 +64,8 @@ def test_every_later_pass_notices(holder, change, data):
 
 
 def test_a_change_inside_one_fit_is_noticed(data, monkeypatch):
-    second_pass = sandwich._heteroskedastic
-    monkeypatch.setattr(sandwich, "_heteroskedastic", lambda *given: shuffle("x", "y")(data) or second_pass(*given))
+    second_pass = Sandwich.estimate_each
+    monkeypatch.setattr(Sandwich, "estimate_each", lambda *given: shuffle("x", "y")(data) or second_pass(*given))
     refused(lambda: lw.ols("y ~ x + C(g)", data, cov="HC3"), "changed")
 
 

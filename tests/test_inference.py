@@ -105,10 +105,8 @@ def test_errors_of_effects_are_the_delta_methods(birthwt, engine):
 
 
 def test_a_logged_outcome_answers_with_a_median_and_says_so(penguins):
-    fit, new = (
-        lw.ols("log10(body_mass_g) ~ flipper_length_mm + sex", penguins),
-        {"flipper_length_mm": 200, "sex": "male"},
-    )
+    fit = lw.ols("log10(body_mass_g) ~ flipper_length_mm + sex", penguins)
+    new = {"flipper_length_mm": 200, "sex": "male"}
     original, ends = fit.prediction_table(new, scale="original"), ["estimate", "ci_lower", "pi_upper"]
     close(original[ends], 10 ** fit.prediction_table(new)[ends], 12)
     assert all(

@@ -69,10 +69,8 @@ def test_the_likelihood_and_predictions_are_those_of_dense_algebra(seed, terms):
 
 @pytest.mark.parametrize(("days", "unit"), [("Days * 1e-6", 1e-9), ("Days * 86400 + 1.7e9", 1e7)])
 def test_no_unit_matters(days, unit, sleep):
-    want, fit = (
-        lw.mixed(SLOPES, sleep),
-        lw.mixed(SLOPES, sleep.eval(f"Days = {days}").assign(Reaction=sleep.Reaction * unit)),
-    )
+    want = lw.mixed(SLOPES, sleep)
+    fit = lw.mixed(SLOPES, sleep.eval(f"Days = {days}").assign(Reaction=sleep.Reaction * unit))
     close(fit.coefficients().loc["Days", ["statistic", "df"]], want.coefficients().loc["Days", ["statistic", "df"]], 4)
     close(fit.fittedvalues / unit, want.fittedvalues, 6)
 
@@ -138,9 +136,8 @@ def test_a_factor_whose_effect_differs_by_group_is_found(levels, term, random):
 
 
 def test_a_wild_group_is_named(sleep):
-    found = lw.mixed(SLOPES, sleep.assign(Reaction=sleep.Reaction + 500 * (sleep.Subject == 330))).check()[
-        "random_effects"
-    ]
+    wild = sleep.assign(Reaction=sleep.Reaction + 500 * (sleep.Subject == 330))
+    found = lw.mixed(SLOPES, wild).check()["random_effects"]
     assert found.verdict == "matters" and "Subject '330'" in found.message
 
 

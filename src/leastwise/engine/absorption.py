@@ -20,6 +20,7 @@ from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import sparse
 
 _TOLERANCE = 1e-13  # Of the residual, against the column's own sums.
+_LEAST_SIZE = 1e-4  # Against its squares. Past that, steps would chase the sums' rounding along the null space.
 _FIRST_PROBES, _MOST_PROBE_CELLS = 2, 1 << 24
 
 
@@ -105,11 +106,13 @@ class Absorption:
         real = sizes > 1e-13 * max(1e3, (self.weights[self.rest] * self._scale).max(initial=0))
         return np.asarray(scale * axes[:, real] / np.sqrt(sizes[real]))
 
-    def solve(self, sums: Array) -> Array:
-        """Effects, for columns of sums by level."""
+    def solve(self, sums: Array, squares: Array | float = 0.0) -> Array:
+        """Effects, for columns of sums by level. `squares` are the columns' own, where their sums may cancel."""
         means = sums[self.first] * self.variance[:, None]
         sizes = np.einsum("ij,ij,i->j", sums, sums, 1 / np.where(self.weights > 0, self.weights, np.inf))
-        effects = self.extended(self._solved(sums[self.rest] - self._gathered(means), sizes))
+        effects = self.extended(
+            self._solved(sums[self.rest] - self._gathered(means), np.maximum(sizes, _LEAST_SIZE * squares))
+        )
         effects[self.first] += means
         return effects
 
@@ -165,14 +168,26 @@ class Absorption:
         count, sets = self._sets(others[:1])
         rank = self.root.shape[1]
         if not self.is_small:
-            used = self.weights[self.rest] > 0
-            further = np.flatnonzero(used)[np.count_nonzero(used[self.spans[others[0]]]) :]
-            # Past the limit the rank is too high, which errs towards wider intervals.
-            while (lost := _rank(null[further])) == null.shape[1] and 2 * null.size <= _MOST_PROBE_CELLS:
-                null = np.hstack([null, self._null(null.shape[1])])
-            rank = int(np.count_nonzero(used)) - count - lost
+            rank = int(np.count_nonzero(self.weights[self.rest])) - count - self._lost(null)
         sets = self._sets(others)[1] if count > 1 and others[1:] else sets * (count > 1)
         return Links(own + rank, sets, self.extended(null[:, :_FIRST_PROBES]))
+
+    def _lost(self, null: Array) -> int:
+        """What the factors after the second lose. Past the limit it is too low, which errs towards wider intervals."""
+        further = np.flatnonzero(self.weights[self.rest])
+        further = further[further >= self.spans[self.order[1]].stop]
+        if (lost := _rank(null[further])) < null.shape[1]:
+            return lost
+        # Each probe costs a solve. Most are spared by counting each factor's connected sets with the largest outright.
+        labels = np.zeros(len(self.rest), np.intp)
+        for at in self.order[2:]:
+            labels[self.spans[at]] = self._sets([at])[1][self.crossings.design.held[at]] + at * len(self.weights)
+        _, firsts, sets = np.unique(labels[further], return_index=True, return_inverse=True)
+        while (lost := _rank(null[further] - null[further[firsts[sets]]])) == null.shape[1]:
+            if 2 * null.size > _MOST_PROBE_CELLS:
+                break
+            null = np.hstack([null, self._null(null.shape[1])])
+        return len(firsts) + lost
 
 
 def _rank(columns: Array) -> int:

@@ -44,6 +44,11 @@ class Progress:
     def reach(self) -> float:
         return max(self.most_gain, -self.least_gain)
 
+    @property
+    def is_running_away(self) -> bool:
+        """When nearly every row gains, the maximum is far off or missing."""
+        return self.most_gain > 0.5 and self.least_gain > -1e-3
+
     def __add__(self, other: Progress) -> Progress:
         return Progress(
             self.deviance + other.deviance,
@@ -95,9 +100,7 @@ def climb(
         step, answer = trial.onward()
         if answer is not None:
             return answer
-        # When nearly every row gains, the maximum is far off or missing: stride, to find out sooner.
-        running_away = not penalised and progress.most_gain > 0.5 and progress.least_gain > -1e-3
-        length = 4.0 if running_away and length == 1 else 1.0
+        length = 4.0 if progress.is_running_away and not penalised and length == 1 else 1.0  # To find out sooner.
     raise SeparationError(NOT_CONVERGED + "Remove a term.")
 
 

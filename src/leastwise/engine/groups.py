@@ -62,10 +62,6 @@ class GroupEffects:
         """Of the absorbed effects that the fitted rows have, under their weights."""
         return 0.0
 
-    def squared_length(self, move: Array) -> float:
-        """Of a move in the effects, in standard errors."""
-        return 0.0
-
     def variance_at(self, codes: Array | None) -> Array | float:
         """What each row's group adds to the variance of its prediction, at a dispersion of 1."""
         return 0.0
@@ -125,10 +121,6 @@ class FactorEffects(GroupEffects):
         codes = rows.held[0]
         return np.asarray((self.variance[codes] > 0) | (codes == self.design.eliminated_factor.reference))
 
-    def squared_length(self, move: Array) -> float:
-        used = self.variance > 0
-        return float(np.sum(np.square(move[used]) / self.variance[used]))
-
     def at(self, effects: Array | float) -> Self:
         table = self.table.copy()
         table[:, 0] = effects
@@ -172,9 +164,6 @@ class AbsorbedEffects(FactorEffects):
 
     def average(self, effects: Array) -> Array:
         return np.asarray(self.weights @ effects / self.weights[self.design.held[0]].sum())
-
-    def squared_length(self, move: Array) -> float:
-        return float(np.square(move) @ self.weights)
 
     def can_estimate(self, rows: Rows) -> Array:
         """Its levels must have had rows, and be linked by them."""

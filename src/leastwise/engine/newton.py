@@ -16,7 +16,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Gram, Moments
 from leastwise.design.rows import Rows, raw_sums
-from leastwise.engine.climbing import REAL_GAIN, SETTLED, Progress, Trial, approach, climb
+from leastwise.engine.climbing import REAL_GAIN, SETTLED, Progress, Trial, UnboundedError, approach, climb
 from leastwise.engine.estimates import Estimates, orthonormal
 from leastwise.engine.families import Family, Local
 from leastwise.engine.observed import observe
@@ -101,9 +101,8 @@ class Newton:
                 return rows.sums(rows.weighted(family.weights(rows.outcome, here.predictor(rows))[2]))
 
         def along_at(place: Array) -> Array:
-            scores = raw_sums(solution.design, self.frame.reduce(partial(work, solution.moved(place)), checked=False))[
-                0
-            ]
+            sums = self.frame.reduce(partial(work, solution.moved(place)), checked=False)
+            scores = raw_sums(solution.design, sums)[0]
             return np.asarray(scores[0] @ solution.raw[:, solution.directions] / weight)
 
         if self.firth or family.link.has_unit or not self.frame.source.is_at_hand:
@@ -114,6 +113,8 @@ class Newton:
         solved, gram, progress, size, sums = self._evaluate(start, point, move)
         if self.constraint is not None and self.constraint(start.at_zero()).value.any():
             progress = replace(progress, least_margin=-math.inf)  # The point cannot be scaled up.
+        if start.design.absorbs and not self.firth and progress.is_running_away:
+            self._require_bounded_effects(point, np.divide(move.groups, progress.most_gain))
         objective = math.nan
         if solved is not None and solved.solution.total_rank >= start.total_rank:
             objective = progress.deviance - (_log_determinant(solved.solution) if self.firth else 0)
@@ -124,12 +125,27 @@ class Newton:
             following = self._constrained(ahead.at(point + ahead.point)).point
             scale = size or float(rounded(gram.raw)[start.design.structure.one, start.design.structure.one])
             if not progress.has_settled(
-                _squared_length(following - point, solved) / scale, self.precise, self.tolerance
+                _squared_length(following - point, solved, gram) / scale, self.precise, self.tolerance
             ):
                 return following - point, None
             return following - point, Optimum(solved.solution.at(following), progress.deviance, objective, gram, sums)
 
         return Trial(objective, progress, onward)
+
+    def _require_bounded_effects(self, point: Point, move: Array) -> None:
+        """Absorbed effects are solved for too roughly for `climb`'s proof, once some rows weigh next to nothing.
+
+        They need less: their columns hold only 0 and 1, so a `move` that nearly separates is near one that does.
+        """
+        direction = Point(0 * point.dense, move)
+        raw = self.frame.design.to_raw(direction.dense[:, None])
+
+        def work(rows: Rows) -> Progress:
+            gains = self.family.gains(rows.outcome, rows.times(raw, move[:, None])[0])
+            return Progress(0, gains.min(), gains.max(), 0)
+
+        if (found := self.frame.reduce(work)).least_gain > -4e-6 and found.most_gain > 0.5:
+            raise UnboundedError(point, direction, complete=False)
 
     def _constrained(self, solution: Solution) -> Solution:
         """The nearest point, in the metric of the information, that meets the constraint."""
@@ -195,13 +211,14 @@ class Newton:
         return solved.solution
 
 
-def _squared_length(step: Point, solved: Solved) -> float:
+def _squared_length(step: Point, solved: Solved, gram: Gram) -> float:
     """Of a step, in standard errors: d'Id for the information I."""
     here, size = solved.solution, len(step.dense)
     along = here.root.T @ (solved.matrix[:size, :size] @ step.dense)
     if (shifts := here.groups.part(here.directions)) is None:
         return float(along @ along)
-    return float(along @ along) + here.groups.squared_length(step.groups - shifts @ along)
+    rest = step.groups - shifts @ along
+    return float(along @ along + rest @ rounded(gram.groups_times(rest[:, None], here.design.structure.one))[:, 0])
 
 
 def _log_determinant(solution: Solution) -> float:

@@ -52,15 +52,6 @@ def separation(
     return Separation(listed(list(map(term_label, suspects))), error.complete, levels)
 
 
-def predicted_by_groups(frame: ModelFrame, gram: Gram, error: UnboundedError) -> Array:
-    """The positions of the rows that run off, if it is absorbed factors alone that take them there."""
-    design, direction = frame.design, error.direction
-    if not design.absorbs or (np.abs(direction.dense) * np.sqrt(design.column_squares(gram.raw))).max() > 1e-4:
-        return np.zeros(0, np.int64)
-    raw, groups = design.to_raw(direction.dense[:, None]), direction.groups[:, None]
-    return np.concatenate(frame.reduce(lambda rows: [rows.positions[np.abs(rows.times(raw, groups)[0]) > 1e-3]]))
-
-
 def _suspects(design: Design, gram: Gram, directions: Sequence[Point]) -> list[Term]:
     """The terms that move along the directions, those that move the rows most first."""
     norms = np.sqrt(design.column_squares(gram.raw))

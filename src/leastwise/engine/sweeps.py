@@ -68,7 +68,7 @@ class _Absorbed(Sweep):
         assert gram.by_group is not None and gram.crossings
         sums, one = gram.by_group, design.structure.one
         self.design, self.system = design, Absorption(gram.crossings, rounded(sums[:, one]).copy())
-        jobs: list[Callable[[], Any]] = [partial(self.system.solve, rounded(sums))]
+        jobs: list[Callable[[], Any]] = [partial(self.system.solve, rounded(sums), rounded(gram.raw).diagonal())]
         jobs += [] if isinstance(like, AbsorbedEffects) else [self.system.links]
         found = list((map if self.system.is_small else in_parallel)(call, jobs))
         self.means: Real = found[0]

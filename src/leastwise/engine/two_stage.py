@@ -80,10 +80,8 @@ class TwoStages:
 
     def __init__(self, frame: ModelFrame, gram: Gram, formula: Formula) -> None:
         design = self.design = frame.design
-        self.instrumented, self.instruments = (
-            design.columns_of(formula.instrumented),
-            design.columns_of(formula.instruments),
-        )
+        self.instrumented = design.columns_of(formula.instrumented)
+        self.instruments = design.columns_of(formula.instruments)
         while not self._solve(gram):
             gram = precise_gram(frame)
         self.gram, kept = gram, self.ordinary.solution.kept

@@ -179,17 +179,13 @@ class CategoryModel(Model):
             return np.array([*(codes.get(level, np.nan) for level in column.levels), np.nan])
 
         learned = learn(source, formula, mask, coded(), False, False, also=lambda rows: _totals(rows, size))
-        outcomes, totals = (
-            [level for level, total in zip(outcomes, learned.sums) if total],
-            learned.sums[learned.sums > 0],
-        )
+        outcomes = [level for level, total in zip(outcomes, learned.sums) if total]
+        totals = learned.sums[learned.sums > 0]
         if len(outcomes) < 2:
             raise ConstantOutcomeError(f"The outcome {name} has one class in the rows used. Check them.")
         require_enough_rows(learned)
-        frame, (linear, gram) = (
-            replace(learned.frame, outcome=coded()),
-            solve_reliably(learned.frame, learned.gram, 1e-9),
-        )
+        frame = replace(learned.frame, outcome=coded())
+        (linear, gram) = solve_reliably(learned.frame, learned.gram, 1e-9)
         likelihood = self.likelihood_type(linear.solution, totals)
         require_few_columns(likelihood.predictors * linear.solution.rank, "Use fewer terms, or merge outcomes.")
         try:

@@ -11,7 +11,6 @@ import numpy as np
 
 from leastwise.contract.fit import Fit
 from leastwise.contract.model import Fitted, Model
-from leastwise.contract.single import SingleFit
 from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn, requiring
@@ -19,7 +18,6 @@ from leastwise.design.masking import Mask
 from leastwise.design.moments import Moments
 from leastwise.diagnostics.findings import SOME, Finding, nothing_seen
 from leastwise.diagnostics.patterns import Residuals
-from leastwise.engine.families import LINEAR, Family
 from leastwise.engine.rank import require_enough_rows
 from leastwise.engine.solution import Solution
 from leastwise.engine.two_stage import TwoStages, narrowed, narrowed_gram, widened
@@ -27,7 +25,7 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Formula, term_columns, term_label
 from leastwise.inference.hypotheses import WaldTest
 from leastwise.models.instrument_tests import Regressions
-from leastwise.models.ols import total_squares, with_f_test
+from leastwise.models.ols import AmountFit, total_squares, with_f_test
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure, with_unit
@@ -50,22 +48,13 @@ def _enough_strength(spare: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class IvFit(SingleFit):
+class IvFit(AmountFit):
     capabilities = frozenset({"tests"})
-    outcome_kind = "amount"
     checks_overlap = False  # It would restate the first stage, and advise dropping what the instruments rely on.
 
     instrumented: tuple[str, ...]
     first_stage: Array  # Those columns by `_FIRST_STAGE`.
     wide: Design | None = field(default=None, metadata={"saved": False})
-
-    @property
-    def family(self) -> Family:
-        return LINEAR
-
-    @property
-    def dispersion(self) -> float:
-        return self.measures["sigma"] ** 2
 
     @property
     def deviance(self) -> float:
@@ -221,14 +210,10 @@ class Iv(Model, name="iv"):
         learned = learn(source, wide, mask, eliminate=False, uncentred=uncentred)
         require_enough_rows(learned)
         stages, design = TwoStages(learned.frame, learned.gram, formula), narrowed(learned.frame.design, formula)
-        solution, regressions = (
-            stages.narrow_solution(design),
-            Regressions(stages, learned.frame, learned.nobs, self.sandwich()),
-        )
-        total, spans_constant = (
-            float(rounded(total_squares(learned, stages.ordinary, stages.gram))),
-            stages.ordinary.spans_constant,
-        )
+        solution = stages.narrow_solution(design)
+        regressions = Regressions(stages, learned.frame, learned.nobs, self.sandwich())
+        total = float(rounded(total_squares(learned, stages.ordinary, stages.gram)))
+        spans_constant = stages.ordinary.spans_constant
         covariance, notes, first_stage, tests = regressions.everything()
         if idle := [learned.frame.design.columns[at].name for at in stages.idle]:
             notes.append(Note(f"Not used as instruments, being determined by the other terms: {listed(idle)}.", True))

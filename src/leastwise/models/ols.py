@@ -48,8 +48,9 @@ SATURATED = Note("There are as many coefficients as rows, so the fit is exact an
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearFit(SingleFit):
-    capabilities = frozenset({"tests", "leverage", "sums of squares", "intervals for a new row"})
+class AmountFit(SingleFit):
+    """Of an amount that scatters by `sigma` around its linear predictor."""
+
     outcome_kind = "amount"
 
     @property
@@ -59,6 +60,11 @@ class LinearFit(SingleFit):
     @property
     def dispersion(self) -> float:
         return self.measures["sigma"] ** 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearFit(AmountFit):
+    capabilities = frozenset({"tests", "leverage", "sums of squares", "intervals for a new row"})
 
     @property
     def deviance(self) -> float:

@@ -138,12 +138,21 @@ class SparseTally:
             parts = (*self.settled, (keys[starts], [np.diff(starts, append=len(keys)).astype(float)]))
             if not self.settled:
                 return parts[0]
-        order = (keys := np.concatenate([keys for keys, _ in parts])).argsort()
-        fresh, places = _differs(keys := keys[order]), np.empty_like(order)
-        places[order] = fresh.cumsum() - 1
-        series = [side_by_side(own) for own in zip(*(series for _, series in parts))]
+        keys, order = _sorted(np.concatenate([keys for keys, _ in parts]))
+        places = (fresh := _differs(keys)).cumsum() - 1
+        series = [side_by_side(own)[order] for own in zip(*(series for _, series in parts))]
         totals = Tally.of(places, series, int(fresh.sum())).totals()
         return keys[fresh], [totals[at] for at in range(len(series))]
+
+
+def _sorted(keys: Array) -> tuple[Array, Array]:
+    """The keys in order, and where each came from. Positions ride in any spare bits, which spares `argsort`."""
+    if (bits := len(keys).bit_length()) + int(np.abs(keys).max(initial=0)).bit_length() > 63:
+        return keys[order := keys.argsort()], order
+    packed = keys.astype(np.int64) << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _differs(keys: Array) -> Array:

@@ -86,10 +86,8 @@ def cluster_sums(
             sums: Any = Tally.of(clusters, list(rows.repeated(fit.scores(rows))), size)
         else:
             score = rows.repeated(fit.observe(rows).score)
-            sums, by_group = (
-                rows.sums(score, clusters, size, False),
-                rows.members(score, clusters, size) if tabled else None,
-            )
+            sums = rows.sums(score, clusters, size, False)
+            by_group = rows.members(score, clusters, size) if tabled else None
         some = rows if step == 1 else rows.take(np.arange(-rows.block.start % step, rows.size, step))
         return sums, by_group, Tally.of(clusters, [rows.ones], size), homes, levers.squares(some, name, size)
 
@@ -101,7 +99,8 @@ def cluster_sums(
         scores += by_group @ groups.part(solution.directions)
     shares = step * squares.totals() if squares else np.zeros((len(quantities), size))
     count = int(np.count_nonzero(members.totals()))
-    if step > 1:  # A tenth of the information may lie unseen in a single cluster.
+    if step > 1:
+        # A tenth of the information may lie unseen in one cluster, which turns c carriers into c / (0.9² + 0.1² c).
         missed = np.abs(shares.sum(axis=1) / np.square(quantities).sum(axis=1) - 1)
         unsure = (missed > 0.1) | (_carriers(shares) < 1.1 * enough(count) * (0.81 + _carriers(shares) / 100))
         if unsure.any():

@@ -64,10 +64,8 @@ class _Clustering:
         }
         main = [at for at in main if (design.factors[at].variable,) not in idle]  # Such as an instrument.
         inside = [at for at in (*main, *range(factors, factors + len(design.groupings))) if self._is_nested(at)]
-        self.nested, self.absorbed = (
-            {at for at in inside if at < factors},
-            [at - factors for at in inside if at >= factors],
-        )
+        self.nested = {at for at in inside if at < factors}
+        self.absorbed = [at - factors for at in inside if at >= factors]
         self.unseen = [] if design.absorbs else _columns_within(reported, self.nested)
         self.blind = np.linalg.qr(fit.directions_of(self.unseen))[0] if self.unseen else None
         self.largest_is_nested = bool(design.held) and largest_held(design) in inside
@@ -107,11 +105,8 @@ class _Clustering:
         if self.survey:  # A cluster whose rows were all dropped was still sampled.
             column = self.frame.source.categorical[ways[0].name]
             sampled = self.count if column.declared else len(column.levels)
-            scale, df, label = (
-                sampled / (sampled - 1),
-                max(self.count - self.solution.column_rank, 1),
-                f"survey, {label}",
-            )
+            scale, df = sampled / (sampled - 1), max(self.count - self.solution.column_rank, 1)
+            label = f"survey, {label}"
         few = list(map(self._is_few, ways))
         if self.cov == "CR2" or (self.cov != "CR1" and np.any(few)):
             covariance, scale = self._adjusted(f"{label[:-1]}, CR2)", few, scale), 1.0
@@ -121,9 +116,8 @@ class _Clustering:
         notes = list(self._notes(covariance, few))
         if len(ways) > 1:
             overlap = replace(covariance, directions=covariance.directions - scale * self._cells())
-            if (np.einsum("ij,ij->i", self.gradients @ overlap.directions, self.gradients) > 0)[
-                self._seen(covariance)
-            ].all():
+            variances = np.einsum("ij,ij->i", self.gradients @ overlap.directions, self.gradients)
+            if (variances[self._seen(covariance)] > 0).all():
                 return overlap, notes
             cause = "The usual two-way formula gives a negative variance here"
             notes.append(Note(f"{cause}, so the two ways' variances were added. That errs towards wider intervals."))
@@ -146,32 +140,30 @@ class _Clustering:
             return covariance
         lone = np.zeros(errors.shape[0])
         if not isinstance(covariance, FewClusters) or not len(covariance.own):
-            span = self.design.held[largest_held(self.design) - len(self.design.factors) if self.design.absorbs else 0]
-            lone[span] = (
-                self.ways[0].within[largest_held(self.design)] * np.linspace(1, 2, span.stop - span.start) ** 0.5
-            )
+            largest = largest_held(self.design)
+            span = self.design.held[largest - len(self.design.factors) if self.design.absorbs else 0]
+            # Each differs, so that two lone levels do not cancel in their contrast.
+            lone[span] = self.ways[0].within[largest] * np.linspace(1, 2, span.stop - span.start) ** 0.5
         unseen = lone if self.cov != "CR1" and lone.any() else None
         # Where there are more clusters than effects, the product is smaller than its factors.
         cross, root = (errors @ scores, None) if len(scores) > len(lone) else (errors, scores)
         return replace(covariance, groups=(errors, errors), cross=cross, cross_root=root, unseen=unseen)
 
+    def _crossing_effects(self, units: Array) -> tuple[Array, int]:
+        """Of the held effects that cut across the clusters: those that CR2 follows, and a count of the others."""
+        groups, largest = self.solution.groups, np.flatnonzero(units)
+        nested = sum(size - 1 for at in self.absorbed if (size := self.design.groupings[at].size) != len(largest))
+        if self.largest_is_nested:
+            return largest[:0], max(groups.rank - len(largest) - nested, 0)
+        can_follow = len(largest) <= _MOST_OWN and all(way.by_group is not None for way in self.ways)
+        own = largest if groups.size and can_follow else largest[:0]
+        return own, max(groups.rank - len(own) - nested, 0)
+
     def _adjusted(self, label: str, few: list[Array], scale: float) -> FewClusters:
-        groups, rank, own = self.solution.groups, self.solution.rank, np.zeros(0, np.intp)
+        """CR2. What fitting the effects that it does not follow takes from the residuals is made up for on average."""
+        groups, rank = self.solution.groups, self.solution.rank
         units = np.sqrt(np.atleast_1d(groups.variance_at(np.arange(groups.size))))
-        by_own = bool(groups.size) and not self.largest_is_nested
-        if by_own and np.count_nonzero(units) <= _MOST_OWN and all(way.by_group is not None for way in self.ways):
-            own = np.flatnonzero(units)
-        # What fitting any other held effects takes from the residuals is made up for on average.
-        others = (groups.rank if by_own else groups.rank - np.count_nonzero(units)) - len(own)
-        others = max(
-            others
-            - sum(
-                self.design.groupings[at].size - 1
-                for at in self.absorbed
-                if self.design.groupings[at].size != np.count_nonzero(units)
-            ),
-            0,
-        )
+        own, others = self._crossing_effects(units)
         if self.cov == "CR2" and others:
             raise LeastwiseError('Too many levels cut across the clusters for cov="CR2". Leave cov out, or use "CR1".')
         factor, blocks, parts = np.sqrt(1 + others / self.fit.df_resid), [], []
@@ -182,13 +174,11 @@ class _Clustering:
             adjusted = scores * np.sqrt(scale)
             adjusted[chosen] = factor * blocks[-1].restored(scores[chosen])
             if len(own) and errors is not None:
-                errors = sparse().eye_array(groups.size, format="csr")[:, own] @ sparse().csr_array(
-                    (adjusted[:, rank:] * units[own]).T
-                )
+                placed = sparse().eye_array(groups.size, format="csr")[:, own]
+                errors = placed @ sparse().csr_array((adjusted[:, rank:] * units[own]).T)
             parts.append((adjusted[:, :rank], errors))
-        found: FewClusters = self._assembled(
-            FewClusters(label, self.count - 1, 0.0, blocks=tuple(map(tuple, blocks)), own=own, units=units[own]), parts
-        )
+        bare = FewClusters(label, self.count - 1, 0.0, blocks=tuple(map(tuple, blocks)), own=own, units=units[own])
+        found: FewClusters = self._assembled(bare, parts)
         dfs = found.df_for(Estimates.sure(np.zeros(len(self.gradients)), self.gradients)[self._seen(found)])
         return replace(found, least_df=float(np.min(dfs, initial=found.df)))
 
@@ -221,9 +211,8 @@ class _Clustering:
         design, seen = self.design, self._seen(covariance)
 
         def named(which: Array) -> str:
-            return listed(
-                list(dict.fromkeys(design.columns[at].name or "The intercept" for at in self.columns[which])), 4
-            )
+            names = (design.columns[at].name or "The intercept" for at in self.columns[which])
+            return listed(list(dict.fromkeys(names)), 4)
 
         if self.nested and not design.absorbs:
             labels = listed(sorted(design.factors[at].variable.label for at in self.nested))

@@ -92,11 +92,9 @@ class GroupFits:
         if group in self.singles:
             return self.singles[group]
         assert self.batch and self.design
-        table, nobs, raw = (
-            self.batch.table[..., group],
-            int(self.batch.nobs[group]),
-            np.zeros((self.design.raw_size,) * 2),
-        )
+        table = self.batch.table[..., group]
+        nobs = int(self.batch.nobs[group])
+        raw = np.zeros((self.design.raw_size,) * 2)
         measures = {name: own[group].item() for name, own in self.batch_measures.items()}
         raw[self.design.structure.one, self.design.structure.one] = self.batch.weight[group]
         return LinearFit(

@@ -54,7 +54,6 @@ class GroupPredictor(Predictor):
         rows, census = self.encoder.encode(block := block.take(places))
         keys, weights = groups[places[rows.in_block]], self.fits.batch.table[:, 0]
         eta = sum(own.take(keys) * column for own, column in zip(weights, columns_of(rows))) + rows.offset
-        estimates[places[rows.in_block]] = self.answers[""].link.respond(np.asarray(eta + rows.design.outcome_centre))[
-            0
-        ]
+        means = self.answers[""].link.respond(np.asarray(eta + rows.design.outcome_centre))[0]
+        estimates[places[rows.in_block]] = means
         return self._unseen(block, census) + self._outside_ranges(rows, census)[1]

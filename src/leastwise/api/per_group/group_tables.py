@@ -54,10 +54,8 @@ def measure_table(fits: GroupFits) -> Columns:
 
 
 def _in_order(parts: list[Columns]) -> Columns:
-    names, order = (
-        dict.fromkeys(name for part in parts for name in part),
-        np.concatenate([part["group"] for part in parts]).argsort(kind="stable"),
-    )
+    names = dict.fromkeys(name for part in parts for name in part)
+    order = np.concatenate([part["group"] for part in parts]).argsort(kind="stable")
     return {
         name: np.concatenate([part.get(name, [np.nan] * len(part["group"])) for part in parts])[order] for name in names
     }

@@ -18,11 +18,12 @@ from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
 from leastwise.engine.climbing import SETTLED_AS_A_START, SETTLED_IF_LARGE, UnboundedError
 from leastwise.engine.families import Distribution, Family, Local
+from leastwise.engine.foregone import predicted_along, predicted_by_pairs
 from leastwise.engine.links import LINKS, LOG, Link, LinkName
 from leastwise.engine.newton import Newton, Optimum
 from leastwise.engine.precision import solve_reliably
 from leastwise.engine.rank import require_enough_rows
-from leastwise.engine.separation import Separation, predicted_by_groups, separation
+from leastwise.engine.separation import Separation, separation
 from leastwise.engine.solution import Point
 from leastwise.engine.solve import Solved
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, Note, SeparationError, require_choice
@@ -163,15 +164,19 @@ class Glm(Model):
         learned = replace(learned, sums=Outcomes(*learned.sums.tolist()))
         require_enough_rows(learned)
         self.require_varied(learned)
+
+        def without(rows: Array) -> Fitted:
+            return self.fit_outcome(formula, source, replace(mask, foregone=np.union1d(mask.foregone, rows)), outcome)
+
+        if len(foregone := predicted_by_pairs(learned.frame, Family(self.distribution, self.chosen_link))):
+            return without(foregone)
         frame, (linear, gram) = learned.frame, solve_reliably(learned.frame, learned.gram, 1e-9)
         newton = self.newton(frame, gram.precise)
         try:
             newton, optimum = self.maximise(newton, linear, learned.sums)
         except UnboundedError as error:
-            if len(foregone := predicted_by_groups(frame, gram, error)):
-                return self.fit_outcome(
-                    formula, source, replace(mask, foregone=np.union1d(mask.foregone, foregone)), outcome
-                )
+            if len(foregone := predicted_along(frame, gram, error)):
+                return without(foregone)
             cause = separation(frame, linear.solution, gram, error, partial(self._given, newton, learned.sums))
             raise SeparationError(self.unbounded(cause)) from None
         except SeparationError:

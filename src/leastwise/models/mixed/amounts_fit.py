@@ -13,27 +13,18 @@ from leastwise.contract.fit import Fit, Scale
 from leastwise.contract.model import Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
-from leastwise.engine.families import LINEAR, Family
 from leastwise.engine.solution import Solution
 from leastwise.models.mixed.cells import sums_by_group
 from leastwise.models.mixed.mixed_fit import MixedFit
 from leastwise.models.mixed.reml import Profiled
+from leastwise.models.ols import AmountFit
 from leastwise.numerics.doubledouble import Array
 from leastwise.uncertainty.covariance import critical_value
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearMixedFit(MixedFit):
+class LinearMixedFit(MixedFit, AmountFit):
     capabilities = frozenset({"tests", "intervals for a new row"})
-    outcome_kind = "amount"
-
-    @property
-    def family(self) -> Family:
-        return LINEAR
-
-    @property
-    def dispersion(self) -> float:
-        return self.measures["sigma"] ** 2
 
     @property
     def residual_squares(self) -> float:

@@ -114,10 +114,8 @@ class Arrangement:
 
     def remainder(self, cells: Cells, overlaps: Sequence[Overlap]) -> Any:
         """The others' block of `cells`, less F'F. It is dense unless there are `sets`."""
-        total, between = (
-            reduce(iadd, (own.negated_square() for own in overlaps)),
-            [cells.between[pair] for pair in self.among],
-        )
+        total = reduce(iadd, (own.negated_square() for own in overlaps))
+        between = [cells.between[pair] for pair in self.among]
         places = [*self.own_places, *self.cell_places, *(pair[::-1] for pair in self.cell_places)]
         values = np.concatenate([cells.own[at] for at in self.others] + 2 * between, axis=None)
         ends = tuple(np.concatenate([pair[side] for pair in places], axis=None) for side in (0, 1))

@@ -72,10 +72,8 @@ class Integrated(Deviance):
         self.kernel, self.size = kernel(y, None if (weights == 1).all() else weights), len(y)
         self.z, self.codes = rest[: len(rest) // 2], rest[len(rest) // 2 :]
         self.is_plain = [bool((z == 1).all()) for z in self.z]
-        self.sizes, self.has_alpha = (
-            [grouping.size for grouping in design.groupings],
-            isinstance(self.kernel, SpreadCounts),
-        )
+        self.sizes = [grouping.size for grouping in design.groupings]
+        self.has_alpha = isinstance(self.kernel, SpreadCounts)
         information = float(self.kernel.terms(own[0], 1 / theta).weight.sum())
         self.moves = math.sqrt(information) * np.eye(pooled.rank)  # Along its directions, for columns of mean square 1.
         # Large counts magnify the rounding in the predictor.
@@ -91,10 +89,8 @@ class Integrated(Deviance):
             self._require_both_outcomes(design.grouping_labels, y)
         floors = [min(math.sqrt(size / information), 0.5) for size in self.sizes]
         self.variances = Variances(design, [own.sum(axis=-1) / weights.sum() for own in squares.own], floors, 0.2)
-        self.arrangement, self.fixed = (
-            Arrangement(squares),
-            slice(self.variances.count, self.variances.count + pooled.rank),
-        )
+        self.arrangement = Arrangement(squares)
+        self.fixed = slice(self.variances.count, self.variances.count + pooled.rank)
         self.alpha_floor = (1 + float(y.mean())) ** -0.5
         self.others = np.append(np.zeros(pooled.rank), [math.hypot(theta**-0.5, self.alpha_floor) / 2] * self.has_alpha)
 
@@ -251,11 +247,9 @@ class Integrated(Deviance):
         if not len(sizes) or not 0 < sizes[0] < sizes[-1] / 1e3:
             return place
         turn, point = axes * np.sqrt(sizes[0] / sizes), place.point.copy()
-        self.x, self.moves, point[self.fixed] = (
-            turn.T @ self.x,
-            self.moves @ turn,
-            np.linalg.solve(turn, point[self.fixed]),
-        )
+        self.x = turn.T @ self.x
+        self.moves = self.moves @ turn
+        point[self.fixed] = np.linalg.solve(turn, point[self.fixed])
         return self(point, place)
 
     def scales(self, point: Array) -> Array:
@@ -299,10 +293,8 @@ class Integrated(Deviance):
         table = np.hstack([table[:, :1], pooled.root @ self.moves @ root, table[:, pooled.aliases]])
         shifts = (np.tensordot(-root.T, own, 1) for own in self._responses(mode)[0])
         modes = [own @ np.concatenate([u, shift]) for own, u, shift in zip(roots, mode.spherical, shifts)]
-        variance, effects = (
-            float(np.square(point[:count]).sum()) * any(map(np.any, roots)),
-            RandomEffects.of(mode.factorisation, modes, 1.0),
-        )
+        variance = float(np.square(point[:count]).sum()) * any(map(np.any, roots))
+        effects = RandomEffects.of(mode.factorisation, modes, 1.0)
         alpha = self._alpha(point) * (abs(point[-1]) > 1e-3 * self.alpha_floor)
         measures = {"llf": constant - minimum.place.deviance / 2, "group_variance": variance, "points": self.points}
         measures |= {"variance_parameters": count + self.has_alpha} | (

@@ -84,11 +84,9 @@ class Profiled(Deviance):
                 "so there is no residual variance. Fit one row for each group with ols."
             )
         minimum = finish(self, near)
-        state, deviance, roots = (
-            minimum.place.state,
-            minimum.place.deviance,
-            self.variances.snapped(minimum.place.point),
-        )
+        state = minimum.place.state
+        deviance = minimum.place.deviance
+        roots = self.variances.snapped(minimum.place.point)
         if not all(map(np.array_equal, roots, state.factorisation.roots)):
             state, deviance = self.state(roots)
         solution = linear.moved(-state.residual[:-1])

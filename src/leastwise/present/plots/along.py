@@ -80,10 +80,8 @@ class Along:
 
     def _series(self) -> list[_Series]:
         if not self.group:
-            every, looks = (
-                np.ones(self.sample.rows.size, bool),
-                zip(self.subject.fit.answers(), cycle(COLOURS), cycle(MARKERS)),
-            )
+            every = np.ones(self.sample.rows.size, bool)
+            looks = zip(self.subject.fit.answers(), cycle(COLOURS), cycle(MARKERS))
             return [
                 _Series(name or "fit", colour, marker, at, every, {}, name)
                 for at, (name, colour, marker) in enumerate(looks)
