@@ -17,10 +17,9 @@ def trial(random, clusters, treated, model, uneven=False):
     site = np.repeat(np.arange(clusters), sizes)
     eta = random.normal(0, 0.7, clusters)[site]
     data = {"site": site, "x": 1 * (site < treated), "z": random.normal(size=len(site))}
-    y = {"ols": random.normal(eta), "logit": random.binomial(1, expit(eta)), "poisson": random.poisson(np.exp(eta))}[
-        model
-    ]
-    return [lw.fit(model, "y ~ x + z", data | {"y": y}, cluster="site", cov=cov).pvalues["x"] for cov in (None, "CR1")]
+    y = {"ols": random.normal(eta), "logit": random.binomial(1, expit(eta)), "poisson": random.poisson(np.exp(eta))}
+    data["y"] = y[model]
+    return [lw.fit(model, "y ~ x + z", data, cluster="site", cov=cov).pvalues["x"] for cov in (None, "CR1")]
 
 
 def policy(random, states, treated, cluster):
@@ -77,9 +76,11 @@ if __name__ == "__main__":
         ):
             title = f"{model}, {treated} of {clusters} {'uneven ' * uneven}clusters treated"
             rejections(title, partial(trial, clusters=clusters, treated=treated, model=model, uneven=uneven), runs)
-    for cluster in ("state", ["state", "year"]):
+    for cluster in (["state"], ["state", "year"]):
         rejections(
-            f"A policy in 4 of 50 states, by {cluster}", partial(policy, states=50, treated=4, cluster=cluster), runs
+            f"A policy in 4 of 50 states, by {' and '.join(cluster)}",
+            partial(policy, states=50, treated=4, cluster=cluster),
+            runs,
         )
     for strength, count in ((1, 1), (10, 1), (20, 1), (3, 5), (25, 5)):
         rejections(
