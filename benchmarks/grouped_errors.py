@@ -84,7 +84,7 @@ if __name__ == "__main__":
         )
     for strength, count in ((1, 1), (10, 1), (20, 1), (3, 5), (25, 5)):
         rejections(
-            f"iv, {count} instruments, F about {strength + 1}",
+            f"{count} instrument{'s' * (count > 1)}, F about {strength + 1}",
             partial(instrumented, strength=strength, count=count),
             runs,
         )

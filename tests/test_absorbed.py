@@ -219,8 +219,8 @@ def seldom_moving(model, workers, seed):
 
 
 @pytest.mark.parametrize("model", ["poisson", "logit"])
-def test_weakly_linked_factors_lose_just_the_rows_that_run_off(model):
-    data, runs_off = seldom_moving(model, 8000, 1)
+def test_weakly_linked_factors_lose_just_the_rows_that_run_off(model, solver):
+    data, runs_off = seldom_moving(model, 300, 1)
     fit, kept = lw.fit(model, "y ~ x | worker + firm", data), data[~runs_off]
     for _ in range(3):
         kept = kept[kept.duplicated("worker", keep=False) & kept.duplicated("firm", keep=False)]

@@ -67,9 +67,8 @@ def solve_batch(frame: ModelFrame, sums: tuple[Tally, Tally | None], keys_of: Ca
         for at in reversed(range(1, width - 1)):
             along[at] = (coefficients[at] - np.einsum("ig,ig->g", inverse[:-1, at], along)) / inverse[at, at]
         table = np.concatenate([coefficients[:, None], inverse[:-1, :-1].swapaxes(0, 1)], axis=1)
-        return Batch(
-            usable, np.where(usable, table, 0), rss, rss + np.square(along).sum(axis=0), nobs, weight, log_weights
-        )
+        tss = rss + np.square(along).sum(axis=0)
+        return Batch(usable, np.where(usable, table, 0), rss, tss, nobs, weight, log_weights)
 
 
 def _whitening(products: Array) -> tuple[Array, Array]:

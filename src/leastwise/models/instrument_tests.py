@@ -82,20 +82,15 @@ class Regressions:
         solution = stages.solution(-residual[:-2], root)
         if residual[-1] != 1 and solution.groups.size:  # Its effects would be those of the whole outcome.
             alone = stages.solution(0 * residual[:-2], root).point.groups
-            solution = Solution(
-                solution.design,
-                solution.table,
-                solution.kept,
-                solution.groups.at(solution.point.groups + (residual[-1] - 1) * alone),
-            )
+            groups = solution.groups.at(solution.point.groups + (residual[-1] - 1) * alone)
+            solution = Solution(solution.design, solution.table, solution.kept, groups)
         rss = max(float(residual @ self.matrix @ residual), 0.0) if rss is None else rss
         return _Regression(solution, (reported or solution,), float(residual[-1]), stages.gram, self.nobs, rss)
 
     def _covariances(self, regressions: Sequence[_Regression]) -> list[tuple[Covariance, list[Note]]]:
         plain = [self.sandwich.is_classical or not own.scatter > 0 for own in regressions]
-        found = iter(
-            self.sandwich.estimate_each([own for own, is_plain in zip(regressions, plain) if not is_plain], self.frame)
-        )
+        robust = [own for own, is_plain in zip(regressions, plain) if not is_plain]
+        found = iter(self.sandwich.estimate_each(robust, self.frame))
         return [(own.covariance, []) if is_plain else next(found) for own, is_plain in zip(regressions, plain)]
 
     def _on_instruments(self, series: Array) -> tuple[_Regression, Estimates]:
@@ -150,9 +145,8 @@ class Regressions:
         }
         if spare and self.sandwich.is_classical:  # Sargan's.
             rows = self.nobs - stages.second.solution.groups.columns
-            found["overidentification"] = JointTest(
-                float(np.square(tested[-1][1].value).sum()) * rows / (stages.rss or math.nan), spare, math.inf
-            )
+            explained = float(np.square(tested[-1][1].value).sum())
+            found["overidentification"] = JointTest(explained * rows / (stages.rss or math.nan), spare, math.inf)
         return covariance, notes, np.array(table), found
 
     def anderson_rubin(self, usual: Covariance, coefficients: Estimates) -> Covariance:

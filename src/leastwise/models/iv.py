@@ -75,11 +75,8 @@ class IvFit(AmountFit):
 
     def own_test(self, smaller: Fit) -> tuple[float, float] | None:
         ours, theirs = self.design.formula, smaller.design.formula
-        return (
-            None
-            if (ours.instrumented, ours.instruments) == (theirs.instrumented, theirs.instruments)
-            else (math.nan, math.nan)
-        )
+        are_alike = (ours.instrumented, ours.instruments) == (theirs.instrumented, theirs.instruments)
+        return None if are_alike else (math.nan, math.nan)
 
     def loss_from(self, frame: Callable[[], ModelFrame], smaller: Solution, hypotheses: Array, rss: float) -> float:
         raise LeastwiseError("Two-stage least squares has no deviance. Its terms are tested by their covariance.")
@@ -246,17 +243,11 @@ class Iv(Model, name="iv"):
             wide=learned.frame.design,
         )
         if fit.weak and stages.rss:
-            fit = replace(
-                fit,
-                covariance=regressions.anderson_rubin(covariance, solution.dense_coefficients()[stages.instrumented]),
-            )
+            suspect = solution.dense_coefficients()[stages.instrumented]
+            fit = replace(fit, covariance=regressions.anderson_rubin(covariance, suspect))
             fit = replace(fit, notes=(*fit.notes, Note(fit.instruments_finding.message, True, "instruments")))
-        narrow = replace(
-            learned.frame,
-            design=design,
-            mask=requiring(learned.frame.mask, source, list(term_columns(*formula.instruments))),
-        )
-        return with_f_test(fit, spans_constant), narrow
+        mask = requiring(learned.frame.mask, source, list(term_columns(*formula.instruments)))
+        return with_f_test(fit, spans_constant), replace(learned.frame, design=design, mask=mask)
 
 
 class InstrumentedResult(LikelihoodResult, fit=IvFit):

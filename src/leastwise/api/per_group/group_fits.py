@@ -123,10 +123,8 @@ class GroupFits:
     def references(self) -> dict[Variable, str]:
         """Each factor's reference level in the batch, or else its commonest among the groups."""
         votes = Counter[tuple[Variable, str]]()
-        for design, count in [
-            (self.design, len(self.singles) + 1),
-            *((fit.design, 1) for fit in self.singles.values()),
-        ]:
+        singles = [(fit.design, 1) for fit in self.singles.values()]
+        for design, count in [(self.design, len(singles) + 1), *singles]:
             for factor in design.factors if design else ():
                 votes[factor.variable, factor.levels[factor.reference]] += count
         return dict(pair for pair, _ in reversed(votes.most_common()))

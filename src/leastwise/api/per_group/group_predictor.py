@@ -38,9 +38,8 @@ class GroupPredictor(Predictor):
             groups[batched] = -1
         for group, rows in by_key(groups):
             fit = fits[group]
-            found, own = Predictor(fit, replace(self.frame, design=fit.design), self.scale, self.alpha)(
-                block.take(rows)
-            )
+            predictor = Predictor(fit, replace(self.frame, design=fit.design), self.scale, self.alpha)
+            found, own = predictor(block.take(rows))
             trouble += replace(own, leverage=0.0)
             for key, values in found.items():
                 columns[key][rows] = values

@@ -51,9 +51,8 @@ def type_of(source: Source, name: str) -> str:
         kinds = kinds if source.table.paths and not source.table.paths[0].name.endswith(".parquet") else []
     for kind in kinds:
         with suppress(ValueError):
-            if all(map(re.compile(_TYPES[kind][1]).fullmatch, levels)) and len({*typed_levels(kind, levels)}) == len(
-                levels
-            ):
+            is_spelled_so = all(map(re.compile(_TYPES[kind][1]).fullmatch, levels))
+            if is_spelled_so and len({*typed_levels(kind, levels)}) == len(levels):
                 return kind
     return "text"
 

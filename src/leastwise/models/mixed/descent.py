@@ -119,9 +119,8 @@ def finish(deviance: Deviance, here: Place) -> Minimum:
         if better is None and -step @ here.gradient > 1e-3 and not is_saddle:
             break
         if gain < 1e-9 or (size < 3 * _SETTLED and not is_saddle):
-            root = (
-                scales[:, None] * axes * np.sqrt(2 / np.where(sizes > _FLAT * max(1, sizes[-1] * 1e-1), sizes, np.inf))
-            )
+            is_curved = sizes > _FLAT * max(1, sizes[-1] / 10)
+            root = scales[:, None] * axes * np.sqrt(2 / np.where(is_curved, sizes, np.inf))
             return Minimum(better or here, root, nearby, deviance.kept(here))
         assert better is not None
         here = better

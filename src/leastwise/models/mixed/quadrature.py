@@ -55,10 +55,8 @@ class Integrated(Deviance):
 
     def __init__(self, frame: ModelFrame, pooled: Solution, kernel: type[Kernel], theta: float) -> None:
         design, self.pooled, self.points = frame.design, pooled, 1
-        if (
-            frame.source.size * (pooled.rank + sum(len(side.columns) + 1 for side in design.sides) + 12)
-            > MAX_HELD_CELLS
-        ):
+        width = pooled.rank + sum(len(side.columns) + 1 for side in design.sides) + 12
+        if frame.source.size * width > MAX_HELD_CELLS:
             raise LeastwiseError(
                 f"A mixed model of events or counts holds its rows in memory, and {frame.source.size:,} of this width "
                 f"are past the limit of {MAX_HELD_CELLS:,} numbers. Give cluster to logit or poisson, which take any."
@@ -141,12 +139,10 @@ class Integrated(Deviance):
         for _ in range(500):
             terms = self.kernel.terms(eta, alpha)
             factorisation = Factorisation(self.arrangement, self._cells(terms.weight), roots)
-            step = factorisation.solve(
-                [root.T @ s - u for root, s, u in zip(roots, self._sums(terms.score), spherical)]
-            )
-            if (size := max(np.abs(own).max() for own in step)) < self.tolerance or before / 2 <= size < 1e-7 * (
-                1 + max(np.abs(own).max() for own in spherical)
-            ):
+            pulls = [root.T @ s - u for root, s, u in zip(roots, self._sums(terms.score), spherical)]
+            size = _largest(step := factorisation.solve(pulls))
+            # Once rounding takes over, small steps stop shrinking.
+            if size < self.tolerance or before / 2 <= size < 1e-7 * (1 + _largest(spherical)):
                 return _Mode(spherical, eta, terms, factorisation)
             before = size
             move = self._spread(roots, step)
@@ -212,9 +208,8 @@ class Integrated(Deviance):
         cells = factorisation.variances()
         if self.is_plain == [True]:
             return np.asarray((cells.own[0][0, 0] * factors).take(self.codes[0]))
-        return Cells([own * factors for own in cells.own], cells.keys, cells.between).forms(
-            self.z, self.codes, self.cell
-        )
+        scaled = Cells([own * factors for own in cells.own], cells.keys, cells.between)
+        return scaled.forms(self.z, self.codes, self.cell)
 
     def _responses(self, mode: _Mode) -> tuple[ByGroup, Array]:
         """How far the spherical effects give way to each fixed effect, and the information that is then left."""
@@ -234,9 +229,8 @@ class Integrated(Deviance):
         if isinstance(self.kernel, SpreadCounts):
             hessian[-1, -1] = 8 * np.square(point[-1] * self.kernel.slope(mode.terms, self._alpha(point))).sum()
             hessian[-1, -1] += abs(place.gradient[-1] / point[-1]) if abs(point[-1]) > 1e-9 else 1.0
-        return np.append(
-            onward, point[count:] - np.linalg.solve(hessian[count:, count:], place.gradient[count:])
-        ), hessian
+        others = point[count:] - np.linalg.solve(hessian[count:, count:], place.gradient[count:])
+        return np.append(onward, others), hessian
 
     def has_run_off(self, place: Place) -> bool:
         return bool(np.abs(place.point[: self.variances.count]).max() > _LARGEST_SD)
@@ -297,8 +291,12 @@ class Integrated(Deviance):
         effects = RandomEffects.of(mode.factorisation, modes, 1.0)
         alpha = self._alpha(point) * (abs(point[-1]) > 1e-3 * self.alpha_floor)
         measures = {"llf": constant - minimum.place.deviance / 2, "group_variance": variance, "points": self.points}
-        measures |= {"variance_parameters": count + self.has_alpha} | (
-            {"theta": 1 / alpha if alpha else math.inf} if self.has_alpha else {}
-        )
+        measures["variance_parameters"] = count + self.has_alpha
+        if self.has_alpha:
+            measures["theta"] = 1 / alpha if alpha else math.inf
         slopes = 2 * point[:count] @ minimum.root[:count] / (variance or math.inf)
         return Estimate(Solution(pooled.design, table, pooled.kept), effects, measures, slopes, is_flat(minimum, roots))
+
+
+def _largest(effects: ByGroup) -> float:
+    return float(max(np.abs(own).max() for own in effects))
