@@ -122,11 +122,6 @@ class Design:
         return np.delete(np.arange(len(factor.levels)), [] if self.levels_are_means else factor.reference)
 
     @cached_property
-    def level_span(self) -> slice:
-        """Where among all the coefficients the eliminated factor's lie."""
-        return slice(self.level_place, self.level_place + (0 if self.eliminated is None else len(self.level_codes)))
-
-    @cached_property
     def names(self) -> list[str]:
         names = [column.name for column in self.columns if column.name]
         if self.eliminated is not None:

@@ -222,7 +222,7 @@ class Binomial(Glm, name="logit", family="binomial"):
     def family_for(self, formula: Formula) -> Family:
         if self.name == "logit" and not self.trials_of(formula):
             return Logistic(self.distribution)
-        return Family(self.distribution, self.chosen_link)
+        return self.plain_family
 
     def prepared(self, formula: Formula) -> Formula:
         outcome = formula.outcome

@@ -132,8 +132,13 @@ class Glm(Model):
     def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:
         return iter(())
 
+    @property
+    def plain_family(self) -> Family:
+        """Before anything about it, such as theta, is estimated."""
+        return Family(self.distribution, self.chosen_link)
+
     def newton(self, frame: ModelFrame, precise: bool) -> Newton:
-        return Newton(frame, Family(self.distribution, self.chosen_link), precise=precise)
+        return Newton(frame, self.plain_family, precise=precise)
 
     def constants(self, rows: Rows, distribution: Distribution, mean: float) -> tuple[float, float]:
         """The deviance around one `mean`, and the saturated log-likelihood."""
@@ -168,7 +173,7 @@ class Glm(Model):
         def without(rows: Array) -> Fitted:
             return self.fit_outcome(formula, source, replace(mask, foregone=np.union1d(mask.foregone, rows)), outcome)
 
-        if len(foregone := predicted_by_pairs(learned.frame, Family(self.distribution, self.chosen_link))):
+        if len(foregone := predicted_by_pairs(learned.frame, self.plain_family)):
             return without(foregone)
         frame, (linear, gram) = learned.frame, solve_reliably(learned.frame, learned.gram, 1e-9)
         newton = self.newton(frame, gram.precise)

@@ -51,7 +51,7 @@ class GlmFit(SingleFit):
 
     @property
     def family(self) -> Family:
-        return Family(self.model.distribution, self.model.chosen_link)
+        return self.model.plain_family
 
     def newton(self, frame: ModelFrame) -> Newton:
         return replace(self.model.newton(frame, self.gram.precise), family=self.family)
