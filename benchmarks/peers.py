@@ -17,12 +17,13 @@ def polars_ds(frame, predictors, add_bias=True, **options):
     return table.row(0)[1:3]
 
 
-def in_r(frame, folder, setup, call, repeats=1):
+def in_r(frame, folder, setup, call, repeats=1, prepare=""):
     """A call that R times for itself. It leaves a slope and its standard error in `answer`."""
     frame.to_csv(folder / "r.csv", index=False)
     script = (
         f"suppressMessages({setup}); d <- data.table::fread('{folder / 'r.csv'}', data.table = FALSE); "
-        f"times <- replicate(5, system.time(for (i in 1:{repeats}) answer <<- {call})[[3]]); "
+        f"{prepare or 'invisible()'}; "
+        f"times <- replicate(3, system.time(for (i in 1:{repeats}) answer <<- {call})[[3]]); "
         f"cat(min(times) / {repeats}, format(answer, digits = 15))"
     )
 

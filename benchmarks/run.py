@@ -13,7 +13,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from grouped import CASES
+from remedies import CASES
 from timing import Timed
 
 import leastwise
@@ -75,6 +75,6 @@ if __name__ == "__main__":
     for title in titles:
         # Forking saves the imports, but Polars is four times as slow in a forked process.
         with multiprocessing.get_context(
-            "spawn" if title.startswith(("ols", "correlate", "per_group", "mixed")) else "fork"
+            "spawn" if title.startswith(("ols", "correlate", "per_group", "mixed", "bayes")) else "fork"
         ).Pool(1) as pool:
             print(pool.apply(measure, [title]), flush=True)

@@ -39,16 +39,31 @@ CASES = {
     "multinomial": ("multinomial", "grade", {"reference": "mid"}),
 }
 
+# Those that have neither a likelihood's tests nor its measures of influence.
+OTHERS = {
+    "huber": ("huber", "amount", {}),
+    "quantile": ("quantile", "amount", {"q": 0.7}),
+    "lasso": ("lasso", "amount", {"l1_ratio": 0.5}),
+    "lasso events": ("lasso", "k", {"family": "binomial", "trials": "n", "folds": 4}),
+    "ridge": ("ridge", "amount", {"penalty": 0.1}),
+    "ridge counts": ("ridge", "count", {"family": "poisson", "exposure": "n", "folds": 4}),
+    "bayes events": ("bayes", "event", {"family": "binomial"}),
+    "bayes counts": ("bayes", "k", {"family": "poisson", "exposure": "n", "seed": 3}),
+}
+
 # Those whose formula has a further part, which comes last.
 STRUCTURED = {
     "absorbed": ("ols", "amount", {}, "| site + f"),
     "absorbed counts": ("poisson", "count", {"exposure": "n"}, "| site"),
+    "smooth": ("ols", "amount", {}, "+ s(w)"),
+    "smooth absorbed": ("ols", "amount", {}, "+ s(w) | f"),
+    "smooth counts": ("negbin", "count", {"exposure": "n"}, "+ s(w)"),
     "iv": ("iv", "amount", {}, "| w ~ lever"),
     "mixed": ("mixed", "amount", {}, "+ (1 | site) + (1 | f)"),
     "mixed events": ("mixed", "k", {"family": "binomial", "trials": "n"}, "+ (1 | site)"),
     "mixed counts": ("mixed", "count", {"family": "negbin", "exposure": "n"}, "+ (1 | site)"),
 }
-every_model = pytest.mark.parametrize("case", [*CASES, *STRUCTURED])
+every_model = pytest.mark.parametrize("case", [*CASES, *OTHERS, *STRUCTURED])
 plain_models = pytest.mark.parametrize("case", CASES)
 
 
@@ -69,7 +84,7 @@ def data():
 
 
 def spelled(case, right):
-    model, outcome, options, *more = (CASES | STRUCTURED)[case]
+    model, outcome, options, *more = (CASES | OTHERS | STRUCTURED)[case]
     return model, " ".join([outcome, "~", right, *more]), options
 
 
@@ -83,7 +98,7 @@ def figures(table):
 
 
 def test_every_model_and_family_has_a_case():
-    assert {model for model, *_ in (*CASES.values(), *STRUCTURED.values())} == MODELS.keys()
+    assert {model for model, *_ in (CASES | OTHERS | STRUCTURED).values()} == MODELS.keys()
     assert {options.get("family", model) for model, _, options in CASES.values()} >= FAMILIES.keys()
 
 
@@ -96,6 +111,7 @@ def test_generic_code_names_no_model():
                 words = [getattr(node, field, None) for field in ("id", "attr", "arg", "name", "module")]
                 if isinstance(node, ast.Compare):
                     words += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+                words = [] if ast.unparse(node) == "np.quantile" else words
                 named = {part for word in words if isinstance(word, str) for part in re.split(r"[_.]", word.lower())}
                 assert not named & banned, f"{path.name}, line {node.lineno}"
 
@@ -173,7 +189,11 @@ def test_saving_and_pickling_change_nothing(case, data, tmp_path):
 def test_the_command_agrees_with_the_library(case, data, tmp_path):
     (model, formula, options), path, saved = spelled(case, RIGHT), tmp_path / "t.csv", tmp_path / "m.json"
     data.to_csv(path, index=False)
-    flags = [word for name, value in options.items() for word in (f"--{name}", ",".join(np.atleast_1d(value)))]
+    flags = [
+        word
+        for name, value in options.items()
+        for word in (f"--{name.replace('_', '-')}", ",".join(map(str, np.atleast_1d(value))))
+    ]
     words = ["fit", path, formula, "--model", model, *flags, "--json", "--save", saved]
     fit, ran = fitted(case, path), CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     assert json.loads(ran.stdout) == fit.to_dict(checks=True)
@@ -182,7 +202,7 @@ def test_the_command_agrees_with_the_library(case, data, tmp_path):
     case_text = CliRunner().invoke(
         app, ["predict", str(saved), "--at", "x=0", "g=a", "z=2", *(f"{n}=3" for n in fit.inputs if n not in "xgz")]
     )
-    assert "95% interval" in case_text.stdout
+    assert case_text.exit_code == 0 and ("95% interval" in case_text.stdout) == (case != "lasso events")
 
 
 @every_model
@@ -192,7 +212,9 @@ def test_the_report_and_every_plot_can_be_made(case, data, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "could not be validated" not in page and "nan" not in re.sub("(?s)<svg.*?</svg>", "", page).lower().split()
     assert fit.plot("coefficients").axes and fit.plot("fit", variable="g").axes
-    assert "goes with" in fit.explain(standardized=True) and "g[T.b]" in repr(lw.table(fit, fit))
+    assert "goes with" in fit.explain(standardized=True) and (
+        "g[T.b]" if "Reference" in fit.summary() else "g[b]"
+    ) in repr(lw.table(fit, fit))
 
 
 @plain_models
@@ -233,20 +255,34 @@ def test_survey_weights_have_no_unit_and_weight_the_averages(case, data):
         close(fit.means("g").estimate.to_numpy()[::3], np.average(fit.predict(data.assign(g="a")), 0, shares))
 
 
-@every_model
+@pytest.mark.parametrize("case", [case for case in CASES | OTHERS | STRUCTURED if case[:5] not in ("lasso", "ridge")])
 def test_an_aliased_column_changes_nothing_else(case, data):
     with pytest.warns(lw.LeastwiseWarning, match="aliased"):
         fit = fitted(case, data.assign(twice=2 * data.x), "x + twice + g")
     close(fit.coefficients().dropna(), fitted(case, data, "x + g").coefficients(), 6)
 
 
-@pytest.mark.parametrize("case", STRUCTURED)
-def test_frequencies_equal_the_expanded_rows_under_any_structure(case, data):
+@pytest.mark.parametrize("case", OTHERS | STRUCTURED)
+def test_frequencies_equal_the_expanded_rows_in_the_other_models(case, data):
     expanded = data.loc[data.index.repeat(data.n % 3)].reset_index(drop=True)
     ours, theirs = fitted(case, data.assign(k3=data.n % 3), freq_weights="k3"), fitted(case, expanded)
-    assert (ours.nobs, ours.df_resid) == (theirs.nobs, theirs.df_resid)
-    for call in (lambda fit: fit.coefficients(), lambda fit: figures(fit.effects()), lambda fit: fit.aic):
+    close((ours.nobs, ours.df_resid), (theirs.nobs, theirs.df_resid))
+    for call in (
+        lambda fit: fit.coefficients(),
+        lambda fit: figures(fit.effects()),
+        lambda fit: getattr(fit, "aic", 0),
+    ):
         close(call(ours), call(theirs), 4, 1e-9)
+
+
+@every_model
+@pytest.mark.parametrize("spline", ["ns(x, 3)", "bs(x, 4)"])
+def test_every_model_takes_splines_and_freezes_their_knots(case, spline, data, tmp_path):
+    fit = fitted(case, data, f"{spline} * g")
+    fit.save(tmp_path / "m.json")
+    some = data.loc[fit.predict().index[:7]]
+    close(lw.load(tmp_path / "m.json").predict(some), fit.predict()[:7], 7)
+    assert "curve" in fit.explain() and figures(fit.effects()).estimate.notna().all()
 
 
 @plain_models

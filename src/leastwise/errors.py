@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 from types import FrameType
 
 from leastwise.wording import listed, printable
@@ -88,3 +88,8 @@ def require_choice(option: str, value: object, choices: Sequence[object]) -> Non
 def require_alpha(alpha: float) -> None:
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise LeastwiseError(f"alpha must lie between 0 and 1, as 0.05 does for a 95% interval, not {alpha!r}.")
+
+
+def require_seed(seed: object) -> None:
+    if isinstance(seed, bool) or not isinstance(seed, Integral):
+        raise LeastwiseError(f"seed must be a whole number, not {seed!r}.")

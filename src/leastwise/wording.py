@@ -53,9 +53,9 @@ def significant(value: float, digits: int = 2) -> str:
     return f"{float(f'{value:.{digits}g}'):.10g}"
 
 
-def df_text(df: float) -> str:
+def df_text(df: float, grouping: str = "") -> str:
     """Degrees of freedom that were estimated need not be whole."""
-    return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
+    return f"{df:{grouping}.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
 
 
 def p_figure(p: float) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from leastwise.api.per_group.group_fits import fit_groups
 from leastwise.api.per_group.group_result import PerGroupResult
@@ -11,7 +11,7 @@ from leastwise.contract.fitting import fit_table, prepare
 from leastwise.contract.model import create
 from leastwise.engine.links import LinkName
 from leastwise.errors import LeastwiseError, announce
-from leastwise.models.bayes import BayesianResult, Normal
+from leastwise.models.bayesian.bayes import Normal
 from leastwise.models.generalised.binomial import LogisticResult
 from leastwise.models.generalised.glm import FamilyName
 from leastwise.models.generalised.glm_fit import GeneralisedResult
@@ -22,6 +22,10 @@ from leastwise.models.mixed.mixed_result import MixedResult
 from leastwise.models.multinomial import MultinomialResult
 from leastwise.models.ols import LinearResult
 from leastwise.models.ordinal import OrdinalResult
+from leastwise.models.penalised.net import PenalisedFamily
+from leastwise.models.penalised.net_fit import PenalisedResult
+from leastwise.models.robust.huber import HuberResult
+from leastwise.models.robust.quantile import QuantileResult
 from leastwise.present.text import Naming
 from leastwise.results.reproduction import command_for
 from leastwise.results.result import Result, result_of
@@ -291,15 +295,111 @@ def iv(
     return cast(InstrumentedResult, fit("iv", **locals()))
 
 
+def lasso(
+    formula: str,
+    data: Any,
+    *,
+    penalty: float | None = None,
+    l1_ratio: float = 1.0,
+    family: PenalisedFamily = "gaussian",
+    folds: int | str = 10,
+    seed: int = 0,
+    event: object = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cluster: str | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> PenalisedResult:
+    """Fit with a penalty that shrinks the slopes, and sets the weak ones to 0. The columns may outnumber the rows.
+
+    It minimises deviance / 2n + penalty · (l1_ratio · Σ|b| + (1 - l1_ratio) · Σb² / 2) on standardised columns. Without
+    `penalty`, cross-validation chooses it: `folds` is a count or a column, and `cluster` keeps its groups in one fold.
+    """
+    return cast(PenalisedResult, fit("lasso", **locals()))
+
+
+def ridge(
+    formula: str,
+    data: Any,
+    *,
+    penalty: float | None = None,
+    family: PenalisedFamily = "gaussian",
+    folds: int | str = 10,
+    seed: int = 0,
+    event: object = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cluster: str | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> PenalisedResult:
+    """Fit with a penalty that shrinks every slope and drops none. It is `lasso` with an `l1_ratio` of 0."""
+    return cast(PenalisedResult, fit("ridge", **locals()))
+
+
+def quantile(
+    formula: str,
+    data: Any,
+    q: float = 0.5,
+    *,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cov: CovName | None = None,
+    lags: int | None = None,
+    cluster: str | Sequence[str] | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> QuantileResult:
+    """Fit the quantile `q` of the outcome, exactly. The errors allow for unequal spread, and `cluster` for groups."""
+    return cast(QuantileResult, fit("quantile", **locals()))
+
+
+def huber(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    survey_weights: str | None = None,
+    cov: CovName | None = None,
+    lags: int | None = None,
+    cluster: str | Sequence[str] | None = None,
+    exclude: Iterable[Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> HuberResult:
+    """Fit Huber's estimate, which weights down the rows that lie far from the fit. The options are as for `ols`."""
+    return cast(HuberResult, fit("huber", **locals()))
+
+
 def bayes(
     formula: str,
     data: Any,
     *,
+    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
     priors: Mapping[str, Normal] | None = None,
+    seed: int = 0,
+    event: object = None,
+    trials: str | None = None,
+    exposure: str | None = None,
     freq_weights: str | None = None,
     exclude: Iterable[Any] | None = None,
     units: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
-) -> BayesianResult:
-    """Fit a Bayesian linear regression. `priors` maps coefficient names to `Normal`; the rest get weak defaults."""
-    return cast(BayesianResult, fit("bayes", **locals()))
+) -> Any:
+    """Fit a Bayesian regression. `priors` maps coefficient names to `Normal`; the rest get weak defaults.
+
+    The gaussian family's posterior is exact. The others are sampled, and repeat exactly for a `seed`.
+    """
+    return fit("bayes", **locals())

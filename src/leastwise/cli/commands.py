@@ -56,7 +56,11 @@ def fit(
     alpha: Alpha = 0.05,
     plot: Annotated[str | None, _file("Draw to a .png, .svg or .pdf.")] = None,
     plot_kind: Annotated[
-        str, Option(help="fit, diagnostics, coefficients, effects, adjustment, calibration, groups or posterior.")
+        str,
+        Option(
+            help="fit, diagnostics, coefficients, effects, adjustment, "
+            "calibration, groups, path, quantiles or posterior."
+        ),
     ] = "fit",
     report: Annotated[str | None, _file("Write an HTML report.")] = None,
     save: Annotated[str | None, _file("Save the model, for leastwise predict.")] = None,

@@ -74,9 +74,12 @@ class Modelling(NamedTuple):
 def modelling(
     model: Annotated[
         str | None,
-        _fitting("ols (the default), logit, poisson, negbin, glm, ordinal, multinomial, mixed, iv or bayes."),
+        _fitting(
+            "ols (the default), logit, poisson, negbin, glm, ordinal, multinomial, mixed, iv, quantile, huber, "
+            "lasso, ridge or bayes."
+        ),
     ] = None,
-    family: Annotated[str | None, _fitting("For glm and mixed: gaussian, binomial, poisson, negbin or gamma.")] = None,
+    family: Annotated[str | None, _fitting("gaussian, binomial or poisson; for glm also negbin or gamma.")] = None,
     link: Annotated[str | None, _fitting("For glm: identity, log, logit, probit, cloglog or inverse.")] = None,
     trials: Annotated[str | None, _fitting("What the outcome is a count out of.", metavar="COLUMN")] = None,
     exposure: Annotated[str | None, _fitting("What a rate is per unit of.", metavar="COLUMN")] = None,
@@ -99,6 +102,11 @@ def modelling(
         list[str] | None, _fitting("For ordinal: the values from lowest to highest, with commas or repeated.")
     ] = None,
     reference: Annotated[str | None, _fitting("For multinomial: the value that others are compared with.")] = None,
+    q: Annotated[float | None, _fitting("For quantile: which one, such as 0.9.", "--q")] = None,
+    penalty: Annotated[float | None, _fitting("For lasso and ridge. Without it, cross-validation chooses.")] = None,
+    l1_ratio: Annotated[float | None, _fitting("For lasso: 1, or less for the elastic net.")] = None,
+    folds: Annotated[str | None, _fitting("For lasso and ridge: a count of folds, or their column.")] = None,
+    seed: Annotated[int | None, _fitting("For the folds of lasso and ridge, and the draws of bayes.")] = None,
     prior: Annotated[
         list[str] | None, _fitting("For bayes: a coefficient's normal prior.", metavar="NAME=MEAN,SD")
     ] = None,
@@ -109,6 +117,7 @@ def modelling(
         raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
     options |= {"exclude": list(map(int, rows)) or None, "priors": dict(map(_prior, prior or ())) or None}
     options["order"] = order[0].split(",") if order and len(order) == 1 else order or None
+    options["folds"] = int(folds) if folds and folds.isdecimal() and len(folds) < 19 else folds
     options["cluster"] = cluster[0] if cluster and len(cluster) == 1 else cluster or None
     return Modelling(model or ("glm" if family else "ols"), options | {"firth": firth or None})
 

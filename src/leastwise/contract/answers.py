@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -26,6 +26,7 @@ class Answer(ABC):
     solutions: tuple[Solution, ...]  # The linear predictors that it depends on.
     link: Link  # The scale on which a row's interval is symmetric.
     bounded: Link | None = None  # The same for an average, if it must stay within bounds.
+    draws: Array | None = None  # Raw columns by draws of the coefficients, if the answer is averaged over those.
 
     @property
     def is_linear(self) -> bool:
@@ -55,7 +56,12 @@ class Answer(ABC):
         return [solution.predictor(derivative) for solution in self.solutions]
 
     def __call__(self, rows: Rows) -> Array:
-        return self.respond(self.predictors(rows))[0]
+        return self.respond(self.predictors(rows))[0] if self.draws is None else self.over_draws(rows, np.mean)
+
+    def over_draws(self, rows: Rows, summarise: Callable[..., Array]) -> Array:
+        assert self.draws is not None
+        parts = (rows.take(slice(at, at + 256)).times(self.draws) for at in range(0, max(rows.size, 1), 256))
+        return np.concatenate([summarise(self.link.respond(eta)[0], axis=0) for eta in parts])
 
 
 @dataclass(frozen=True)

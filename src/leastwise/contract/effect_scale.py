@@ -12,6 +12,7 @@ class EffectScale:
     ratio_of: str = ""  # And what is multiplied, such as "the odds of".
     log_rate: float = 0.0  # If they are told in per cent, the natural log of the logarithm's base.
     averaged: bool = False  # The predictor means nothing to a reader, so they are told as the mean's average change.
+    summary: str = ""  # What is predicted of the outcome if not its mean, such as "median".
     unit: float | None = None  # The size of the predictor's noise. None where that is the residual standard deviation.
 
 

@@ -60,6 +60,8 @@ class Fit(ABC):
     capabilities: ClassVar[frozenset[Capability]]
     outcome_kind: ClassVar[OutcomeKind]
     checks_overlap: ClassVar[bool] = True  # Whether the check of collinearity suits it.
+    tells_shares: ClassVar[bool] = True  # Whether it has a deviance for variables to explain shares of.
+    starts_from_least_squares: ClassVar[bool] = True  # If not, `refitted` is given this fit's own solution.
 
     model: Model
     solutions: tuple[Solution, ...]  # One for each linear predictor.
@@ -83,6 +85,9 @@ class Fit(ABC):
         if sandwich.is_classical or self.df_resid <= 0 or not self.scatter:
             return self
         covariance, notes = sandwich.estimate(self, frame)
+        if (penalty := self.solution.penalty) is not None:  # What smoothing may have flattened is an error too.
+            bias = self.solution.root.T @ penalty @ self.solution.root
+            covariance = replace(covariance, directions=covariance.directions + self.scatter * bias)
         return replace(self, covariance=covariance, notes=(*self.notes, *notes))
 
     def can(self, capability: Capability) -> bool:
@@ -133,17 +138,22 @@ class Fit(ABC):
         return replace(self, solutions=tuple(own.at_average_group() for own in self.solutions))
 
     @property
+    def ranking(self) -> list[str] | None:
+        """The predictors, the weightiest first, if what leaving each out costs cannot say."""
+        return None
+
+    @property
     def clusters(self) -> tuple[str, ...]:
         """The columns within whose groups the errors allow for dependence."""
         return self.model.clusters
 
     @property
-    def df_resid(self) -> int:
-        return self.nobs - self.solution.total_rank
+    def df_resid(self) -> float:
+        return self.nobs - self.solution.freedom
 
     @property
     def spans_constant(self) -> bool:
-        return self.data_alone.measures["df_model"] < self.solution.total_rank
+        return self.data_alone.measures["df_model"] < self.solution.freedom - 0.5
 
     def directions_of(self, columns: list[int]) -> Array:
         """Directions by something: the moves of the parameters that change only these working columns."""
@@ -160,7 +170,7 @@ class Fit(ABC):
     @property
     def tests_by_wald(self) -> bool:
         """Whether terms are tested by their covariance, rather than by the deviance that they remove."""
-        return self.covariance.robust
+        return self.covariance.robust or self.solution.penalty is not None
 
     @property
     def dispersion(self) -> float:
@@ -274,6 +284,11 @@ class Fit(ABC):
         return found
 
     @property
+    def share_below(self) -> float | None:
+        """If it predicts a quantile, which."""
+        return None
+
+    @property
     def transform(self) -> str | None:
         """The log or root around the outcome, if the scale "original" undoes it."""
         return None
@@ -347,7 +362,8 @@ class Fit(ABC):
     def quantity(self, scale: Scale) -> str:
         """What a prediction is a prediction of."""
         undone = self.transform and scale == "original"
-        return f"median {self.untransformed}" if undone else f"mean {self.design.formula.outcome.label}"
+        what = self.effect_scale.summary or ("median" if undone else "mean")
+        return f"{what} {self.untransformed if undone else self.design.formula.outcome.label}"
 
     @property
     def particulars(self) -> dict[str, Any]:

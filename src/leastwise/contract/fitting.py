@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.contract.fit import Fit
+from leastwise.contract.flexibility import richer_formula
 from leastwise.contract.model import Fitted, Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Mask
@@ -63,7 +64,10 @@ def fit_source(model: Model, formula: Formula, source: Source, mask: Mask) -> Fi
     # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
     columns = len(formula.terms) + sum(sorted(len(column.levels) for column in source.categorical.values())[:-1])
     with one_blas_thread() if source.threaded and columns < _SMALL_SOLVE else nullcontext():
-        return model.fit(model.prepared(formula), source, mask)
+        fitted = model.fit(model.prepared(formula), source, mask)
+        while formula.smooths and (richer := richer_formula(*fitted)):
+            fitted = model.fit(richer, source, mask)
+        return fitted
 
 
 def refit_without(fit: Fit, frame: ModelFrame, positions: Array) -> Fitted:

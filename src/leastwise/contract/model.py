@@ -165,6 +165,7 @@ def _as_mixed(model: Model, formula: Formula) -> str:
 _PARTS: dict[str, tuple[str, Callable[[Model, Formula], str]]] = {
     "random": ("random terms", _as_mixed),
     "instrumented": ("instruments", lambda _, formula: f"For a linear model, write lw.iv({formula.text!r}, data)."),
+    "smooths": ("s()", lambda *_: "That is for ols and the generalised models. Write a spline, such as ns(x, 4)."),
     "absorbed": ("absorbed factors", lambda *_: "Write them as terms, with C(); or for a random term, as (1 | group)."),
 }
 

@@ -17,7 +17,7 @@ from leastwise.formula import Term, Variable
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Column
 from leastwise.sources.cells.spelling import level_key
-from leastwise.wording import quoted, suggestion
+from leastwise.wording import provided, quoted, suggestion
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ def coefficients_of(part: Part, structure: Structure, factors: Sequence[Factor])
     numbers, axes = structure.numbers_of(part.term), list[list[tuple[str, Contrast | int]]]()
     for variable in part.term:
         if (at := structure.factor_at.get(variable)) is None:
-            names = [f"{variable.label}[{k + 1}]" for k in range(variable.degree)] or [variable.label]
+            names = [
+                variable.label + provided(variable.basis, f"[{k + 1}]") for k in range(structure.size_of(variable))
+            ]
             axes.append(list(zip(names, range(len(names)))))
         elif at in part.full:
             axes.append(list(factors[at].contrasts(at, part.full[at])))

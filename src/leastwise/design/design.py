@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise, product
 from math import comb, prod
+from typing import Any
 
 import numpy as np
 
 from leastwise.design.coding import Coefficient, Contrast, Factor, coefficients_of, express
-from leastwise.design.expressions import Recurrence
 from leastwise.design.grouping import Grouping
 from leastwise.design.structure import Group, Monomial, Part, Structure
 from leastwise.formula import Expression, Formula, Term, term_columns
@@ -27,7 +27,7 @@ class Design:
     numbers: Mapping[str, Column]  # The numeric columns that the formula reads.
     texts: Mapping[str, Column]  # And the others, whose levels are in `factors`.
     factors: tuple[Factor, ...]
-    learned: Mapping[Expression, Recurrence]
+    learned: Mapping[Expression, Any]  # As `evaluate` takes it.
     centres: Array  # What is subtracted from each atom.
     roundings: Array  # The rounding error in each atom that centring hides.
     may_eliminate: bool = True
@@ -171,9 +171,9 @@ class Design:
 
     @cached_property
     def _coding(self) -> Array:
-        """The raw column of each working one; or, if Sum coding mixes several, the matrix that does so."""
+        """The raw column of each working one; or a matrix, if Sum coding mixes several or two terms share one."""
         entries = [(raw, at, sign) for at, column in enumerate(self.columns) for raw, sign in self._raw_parts(column)]
-        if len(entries) == len(self.columns):
+        if len(entries) == len(self.columns) == len({raw for raw, _, _ in entries}):
             return np.array([raw for raw, _, _ in entries], np.intp)
         matrix = np.zeros((self.raw_size, len(self.columns)))
         raws, ats, signs = zip(*entries)
@@ -215,8 +215,12 @@ class Design:
 
     @cached_property
     def uncentring(self) -> Array:
-        """The user's coefficients from the working ones."""
-        return self.shift_matrix(self.centres)
+        """The user's coefficients from the working ones. To the user, a smooth averages zero over the fitted rows."""
+        shifts = self.centres.copy()
+        for spline, atoms in self.structure.splines.items():
+            if (means := self.learned[spline].means) is not None:
+                shifts[atoms] -= means
+        return self.shift_matrix(shifts)
 
     @cached_property
     def constant(self) -> Array:

@@ -41,6 +41,11 @@ class Encoder:
         self.off_centre = [slice(at, at + 1) for at in moved] if few else [slice(len(self.bare))]
         self.lookups = [factor.lookup(levels) for factor in design.factors]
         self.group_lookups = [[factor.lookup(levels) for factor in own.factors] for own in design.groupings]
+        self.in_place = {  # The splines whose columns are a run of features, and can be written straight there.
+            spline: slice(places[0], places[0] + len(places))
+            for spline, atoms in structure.splines.items()
+            if -1 not in (places := [structure.feature_at.get(((atom, 1),), -1) for atom in atoms])
+        }
         self.sides = [Encoder(side, levels, Mask(), False).columns for side in design.sides]
 
     def _other_columns(self) -> Iterator[str]:
@@ -67,9 +72,15 @@ class Encoder:
                     rows.codes[at] = evaluate(factor.variable.expression, columns, self.design.learned).astype(np.intp)
             if precise:
                 rows.features, columns = DD(rows.features), {name: DD(values) for name, values in columns.items()}
-            for at, monomial in enumerate(structure.features[bare:-1], bare):
+            pending = np.arange(structure.one) >= bare
+            for spline, span in () if precise else self.in_place.items():
+                x, pending[span] = evaluate(spline.operands[0], columns, self.design.learned), False
+                atoms.update(
+                    zip(structure.splines[spline], self.design.learned[spline].columns(x, rows.features[span]))
+                )
+            for at in pending.nonzero()[0].tolist():
                 unread = at == structure.outcome and self.outcome is False
-                rows.features[at] = 0.0 if unread else self._product(monomial, columns, atoms)
+                rows.features[at] = 0.0 if unread else self._product(structure.features[at], columns, atoms)
         for span in self.off_centre:
             rows.features[span] -= self.centres[span]
         rows.features[-1] = 1.0
@@ -192,8 +203,13 @@ class Encoder:
     def _product(self, monomial: Monomial, columns: Mapping[str, Real], atoms: dict[int, Real]) -> Real:
         design = self.design
         for atom, _ in monomial:
-            if atom not in atoms:
-                atoms[atom] = evaluate(design.structure.atoms[atom], columns, design.learned) - design.centres[atom]
+            if atom in atoms:
+                continue
+            if (expression := design.structure.atoms[atom]).kind == "basis":
+                spline = expression.operands[0]
+                atoms.update(zip(design.structure.splines[spline], evaluate(spline, columns, design.learned)))
+            else:
+                atoms[atom] = evaluate(expression, columns, design.learned) - design.centres[atom]
         with np.errstate(all="ignore"):  # Overflow shows in the sums, and is refused there.
             return reduce(mul, (power(atoms[atom], exponent) for atom, exponent in monomial))
 

@@ -46,7 +46,8 @@ def degree_to_learn(expression: Expression) -> int | None:
     return int(expression.value) if expression.kind == "poly" else _LEARNED.get(expression.kind)
 
 
-def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mapping[Expression, Recurrence]) -> Real:
+def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mapping[Expression, Any]) -> Real:
+    """`learned` has a `Recurrence` or a `Spline` for what needs one."""
     kind = expression.kind
     if not expression.operands:
         return columns[str(expression.value)] if kind == "column" else np.float64(expression.value)
@@ -59,6 +60,8 @@ def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mappi
             result = 1.0 * _COMPARE[kind](*(rounded(operand).real for operand in operands))
         elif kind in ("**", "sqrt"):
             result = _power(x, operands[1] if kind == "**" else np.float64(0.5))
+        elif kind in ("spline", "basis"):  # All of its columns, and one of them.
+            return learned[expression].columns(rounded(x)) if kind == "spline" else x[expression.value]
         elif kind == "abs":
             result = x * np.sign(rounded(x).real)
         elif (degree := degree_to_learn(expression)) is None:
@@ -86,12 +89,13 @@ def _power(base: Real, exponent: Real) -> Real:
     return result
 
 
-def monomials(variable: Variable) -> list[Counter[Expression]]:
+def monomials(variable: Variable, size: int) -> list[Counter[Expression]]:
     """Each column of a numeric variable, as powers of the atoms that it is a product of."""
-    degrees = range(1, variable.degree + 1)
-    if variable.degree and not variable.raw:
-        return [Counter({Expression("poly", (variable.expression,), k): 1}) for k in degrees]
-    return [_raised(_atoms(variable.expression), k) for k in degrees or (1,)]
+    if spline := variable.spline:
+        return [Counter({Expression("basis", (spline,), k): 1}) for k in range(size)]
+    if variable.basis and variable.basis.kind == "poly":
+        return [Counter({Expression("poly", (variable.expression,), k + 1): 1}) for k in range(size)]
+    return [_raised(_atoms(variable.expression), k + 1) for k in range(size)]
 
 
 def _atoms(expression: Expression) -> Counter[Expression]:

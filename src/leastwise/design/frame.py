@@ -37,14 +37,29 @@ class ModelFrame:
         self, summarise: Callable[[Rows], T], precise: bool = False, extra_width: int = 0, checked: bool = True
     ) -> T:
         """Merge the summaries of all the rows. `extra_width` is how many more numbers a row is worked into."""
-        encode, only = self.encoder, self.only
 
         def work(block: Block) -> Any:
-            rows = encode(block, precise)
-            rows = rows if only is None else only(rows)
-            return summarise(rows) if rows.size else None
+            return summarise(rows) if (rows := encode(block, precise)).size else None
 
+        encode = self.reader
         summary: T = self.source.reduce(work, self.width(precise) + extra_width, checked)
+        return summary
+
+    @property
+    def reader(self) -> Callable[..., Rows]:
+        """Gives a block's rows that count. It holds no source, so that it can travel to workers."""
+        encode, only = self.encoder, self.only
+        return encode if only is None else lambda *arguments: only(encode(*arguments))
+
+    def spaced(self, count: int, summarise: Callable[[Rows], T]) -> T | None:
+        """`reduce` over about `count` evenly spaced rows, which are the same from every source."""
+        encode, step = self.reader, self.source.size // count | 1
+
+        def work(block: Block) -> Any:
+            block = block[-block.start % step :: step]
+            return summarise(rows) if block.size and (rows := encode(block)).size else None
+
+        summary: T | None = self.source.reduce(work, max(self.width() // step, 1), checked=step == 1)
         return summary
 
     def holding(self, block: Block) -> ModelFrame:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from leastwise.design.coding import Factor
 from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.grouping import Grouping
+from leastwise.design.knots import with_means
 from leastwise.design.limits import dense_columns, require_small_design
 from leastwise.design.masking import Census, Mask
 from leastwise.design.moments import Gram, Moments
@@ -23,8 +25,11 @@ from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Expression, Formula, RandomTerm, Variable, side_formula, spell, term_label
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import Tally
+from leastwise.parallel import merge_all
 from leastwise.sources import Block, Source
 from leastwise.wording import provided, quoted
+
+Split: TypeAlias = Callable[[Rows], Iterable[tuple[int, Rows]]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Learned:
     ranges: dict[str, tuple[float, float]]
     notes: list[Note]
     sums: Any  # From the `also` of `learn`.
+    parts: Mapping[int, Moments]  # And from its `split`.
 
     @property
     def dropped(self) -> int:
@@ -54,10 +60,12 @@ def learn(
     also: Callable[[Rows], Any] | None = None,
     ends: Sequence[float] = (),
     uncentred: Collection[Expression] = (),
+    split: Split = lambda rows: [(0, rows)],
 ) -> Learned:
     """With `may_saturate`, a row can have a level to itself, as in a table of counts. `also` sums up more.
 
     An absorbed level is left out if its outcomes all lie at one of the `ends`. The atoms in `uncentred` stay so.
+    `split` deals the rows into parts whose sums are kept apart too.
     """
     if not source.size:
         raise LeastwiseError("The data has no rows. Give a table with at least one row under its header.")
@@ -77,19 +85,25 @@ def learn(
             frame, *_count_levels(frame), grouped
         )  # Levels without a row may be all that is too large.
     require_small_design(frame.design)
-    moments, census, (nobs, log_weights), sums, tallies = _summarise(frame, also, ends)
+    summarise = partial(_summarise, also, ends, split)
+    parts, census, (nobs, log_weights), sums, tallies = summarise(frame)
     if (informative := with_informative_groups(frame, tallies, ends)) is not frame:
-        frame, (moments, census, (nobs, log_weights), sums, _) = informative, _summarise(informative, also, ends)
+        frame, (parts, census, (nobs, log_weights), sums, _) = informative, summarise(informative)
+    census.require_rows()
+    moments = merge_all(parts.values())
     trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census, grouped)
     if trimmed is not frame:
-        frame, (moments, _, _, sums, _) = trimmed, _summarise(trimmed, also, ends)
+        frame, (parts, _, _, sums, _) = trimmed, summarise(trimmed)
+        moments = merge_all(parts.values())
     ranges = dict(zip(frame.encoder.names, zip(census.low.tolist(), census.high.tolist())))
     if tiny := [name for name, (low, high) in ranges.items() if 0 < max(-low, high) < 1e-100]:
         raise LeastwiseError(f"The values of {quoted(tiny[0])} are too small to square. Rescale them to above 1e-100.")
     if census["kept"] + census["excluded"] == source.size:
         frame = replace(frame, mask=replace(mask, spotless=True))
-    notes = [*source.scan.notes, *census.notes(), *_notes(frame.design)]
-    return Learned(frame, moments.gram(frame.design), census["kept"], nobs, log_weights, ranges, notes, sums)
+    notes, gram = [*source.scan.notes, *census.notes(), *_notes(frame.design)], moments.gram(frame.design)
+    if formula.smooths:
+        frame = replace(frame, design=with_means(frame.design, gram))
+    return Learned(frame, gram, census["kept"], nobs, log_weights, ranges, notes, sums, parts)
 
 
 def requiring(mask: Mask, source: Source, columns: Sequence[str]) -> Mask:
@@ -148,14 +162,17 @@ def _survey_scale(frame: ModelFrame) -> float:
     return frame.mask.survey * census["kept"] / total
 
 
-def _summarise(frame: ModelFrame, also: Callable[[Rows], Any] | None, ends: Sequence[float]) -> tuple[Any, ...]:
+def _summarise(
+    also: Callable[[Rows], Any] | None, ends: Sequence[float], split: Split, frame: ModelFrame
+) -> tuple[Any, ...]:
     encoder = frame.encoder
 
-    def work(block: Block) -> tuple[Moments, Census, tuple[int, float], Any, tuple[Tally, ...]]:
+    def work(block: Block) -> tuple[dict[int, Moments], Census, tuple[int, float], Any, tuple[Tally, ...]]:
         rows, census = encoder.encode(block)
         logs = float(rows.repeated(np.log(rows.kinds["precision"])).sum()) if "precision" in rows.kinds else 0.0
         sums, tallies = also(rows) if also and rows.size else None, attendance(ends, rows) if rows.groups else ()
-        return Moments.for_least_squares(rows), census, (rows.count, logs), sums, tallies
+        parts = {key: Moments.for_least_squares(part) for key, part in (split(rows) if rows.size else ())}
+        return parts, census, (rows.count, logs), sums, tallies
 
     return frame.source.reduce(work, frame.width())
 

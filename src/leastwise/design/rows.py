@@ -190,6 +190,14 @@ class Rows:
                 result += by_group[span].take(codes, axis=0).T
         return result
 
+    def columns(self) -> Array:
+        """The working columns, for the few methods that need them whole."""
+        design, parts = self.design, [self.floats]
+        for group in filter(None, design.groups):
+            members = np.equal.outer(np.arange(prod(design.cells(group))), self.cell(group))
+            parts += [members * self.floats[feature] for feature in design.structure.groups[group]]
+        return np.asarray(design.to_working(np.vstack(parts) if parts[1:] else parts[0]))
+
     def sums(
         self,
         values: Array | None,

@@ -53,6 +53,11 @@ class Structure:
                 if (degree := degree_to_learn(inner)) is not None:
                     self.to_learn[inner.operands[0]] = max(degree, self.to_learn.get(inner.operands[0], 0))
 
+        self.splines: dict[Expression, list[int]] = {}  # The atoms that are each one's columns.
+        for at, whole in enumerate(self.atoms):
+            if whole.kind == "basis":
+                self.splines.setdefault(whole.operands[0], []).append(at)
+
         # The features that are summed within the cells of each set of factors.
         self.groups: dict[Group, list[int]] = {(): list(range(len(self.features)))}
         for part in self.parts:
@@ -80,16 +85,21 @@ class Structure:
     def numbers_of(self, term: Term) -> list[Variable]:
         return [variable for variable in term if variable not in self.factor_at]
 
+    def size_of(self, variable: Variable) -> int:
+        return self.formula.size_of(variable) or 1
+
     def _is_bare(self, monomial: Monomial) -> bool:
         return len(monomial) == 1 and monomial[0][1] == 1 and self.atoms[monomial[0][0]].kind == "column"
 
     def _expand_terms(self) -> dict[Term, dict[tuple[int, ...], Monomial]]:
         terms = self.formula.terms
-        require_few_columns(sum(prod(variable.degree or 1 for variable in term) for term in terms))
+        require_few_columns(sum(prod(map(self.size_of, term)) for term in terms))
         atom_at: dict[Expression, int] = {}
         by_term: dict[Term, dict[tuple[int, ...], Monomial]] = {term: {} for term in terms}
         for term in terms:
-            for choice in product(*(enumerate(monomials(variable)) for variable in self.numbers_of(term))):
+            for choice in product(
+                *(enumerate(monomials(variable, self.size_of(variable))) for variable in self.numbers_of(term))
+            ):
                 powers = sum((column for _, column in choice), Counter[Expression]())
                 monomial = sorted((atom_at.setdefault(atom, len(atom_at)), power) for atom, power in powers.items())
                 by_term[term][tuple(at for at, _ in choice)] = tuple(monomial)
@@ -106,10 +116,13 @@ class Structure:
                     f"{term_label(term)} crosses {len(factors)} factors, and the limit is {MAX_CROSSED_FACTORS}. "
                     "Combine some of them into one column."
                 )
+            features = {choice: self.feature_at[monomial] for choice, monomial in columns.items()}
+            if self.formula.every_level:
+                parts.append(Part(term, dict.fromkeys(factors, True), features))
+                continue
             subsets = [subset for size in range(len(factors) + 1) for subset in combinations(factors, size)]
             fresh = [subset for subset in subsets if (numbers, frozenset(subset)) not in spanned]
             spanned.update((numbers, frozenset(subset)) for subset in fresh)
-            features = {choice: self.feature_at[monomial] for choice, monomial in columns.items()}
             parts += [Part(term, full, features) for full in _merged([dict.fromkeys(s, False) for s in fresh])]
         require_few_columns(len(parts))
         return parts

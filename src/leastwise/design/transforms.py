@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expressions import STEP, Recurrence, degree_to_learn, evaluate
 from leastwise.design.frame import ModelFrame
+from leastwise.design.knots import with_knots
 from leastwise.design.masking import Census
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Expression
@@ -19,14 +20,14 @@ from leastwise.sources.columns import FLOAT_ROUNDING
 
 
 def with_transforms(frame: ModelFrame) -> ModelFrame:
-    """Learn `center`, `scale` and `poly`: one pass for each degree, the inner transforms first."""
+    """Learn `center`, `scale` and `poly`: one pass for each degree, the inner transforms first. And then the knots."""
     degrees = frame.design.structure.to_learn
     states = dict.fromkeys(degrees, Recurrence())
     while pending := [inner for inner in degrees if len(states[inner].norms) <= degrees[inner]]:
         ready = [inner for inner in pending if not _waits_for(inner, pending)]
         for inner, (norm, moment) in zip(ready, _recurrence_sums(frame, ready, dict(states))):
             states[inner] = _one_degree_more(inner, states[inner], norm, moment)
-    return replace(frame, design=replace(frame.design, learned=states)) if states else frame
+    return with_knots(replace(frame, design=replace(frame.design, learned=states)) if states else frame)
 
 
 def _waits_for(expression: Expression, pending: list[Expression]) -> bool:
@@ -67,7 +68,8 @@ def _one_degree_more(inner: Expression, state: Recurrence, norm: float, moment: 
 def centred(frame: ModelFrame, centre_outcome: bool, uncentred: Collection[Expression] = ()) -> ModelFrame:
     """Choose round numbers near the atoms' means, from a few rows. A poor choice costs time, never accuracy."""
     design, encoder = frame.design, frame.encoder
-    atoms = design.structure.atoms
+    plain = [at for at, atom in enumerate(design.structure.atoms) if atom.kind != "basis"]  # A spline needs no centre.
+    atoms = [design.structure.atoms[at] for at in plain]
 
     def glimpse(block: Block) -> list[tuple[Array, Array]] | None:
         rows, columns, _ = encoder.select(block)
@@ -83,12 +85,15 @@ def centred(frame: ModelFrame, centre_outcome: bool, uncentred: Collection[Expre
     mean, spread = values.sum(axis=1) / values.shape[1], values.max(axis=1) - values.min(axis=1)
     grid = np.ldexp(1.0, np.frexp(spread)[1] - 6)
     mean *= np.abs(mean) > spread / 32  # Near enough to zero, and a subtraction saved.
-    centres = np.where(spread > 0, np.rint(mean / grid) * grid, values[:, 0]) * design.structure.centrable
+    centres = np.where(spread > 0, np.rint(mean / grid) * grid, values[:, 0])
+    centres *= np.take(design.structure.centrable, plain)
     centres[-1] *= centre_outcome
     centres[[at for at, atom in enumerate(atoms) if atom in uncentred]] = 0
     stored = {name: column.rounding for name, column in design.numbers.items()}
     own = [FLOAT_ROUNDING if atom.operands else stored.get(str(atom.value), 0) for atom in atoms]
-    return replace(frame, design=replace(design, centres=centres, roundings=np.abs(centres) * own + inherited))
+    every = np.zeros((2, len(design.structure.atoms)))
+    every[:, plain] = centres, np.abs(centres) * own + inherited
+    return replace(frame, design=replace(design, centres=every[0], roundings=every[1]))
 
 
 def _inherited_rounding(atom: Expression, columns: dict[str, Array], design: Design) -> float:

@@ -11,7 +11,7 @@ from leastwise.diagnostics.findings import VERDICTS, Finding, Findings
 from leastwise.diagnostics.independence import independence
 from leastwise.diagnostics.linearity import linearity
 from leastwise.diagnostics.normality import normality
-from leastwise.diagnostics.outliers import wild_rows
+from leastwise.diagnostics.outliers import far_rows, wild_rows
 from leastwise.diagnostics.patterns import Residuals
 from leastwise.diagnostics.sample import Examination, Sample, examine
 from leastwise.diagnostics.scatter import shape_of, spread_of
@@ -33,7 +33,9 @@ def check(fit: Fit, frame: ModelFrame) -> Checked:
     elif "influence" in fit.checks:
         findings = _with_and_without_wild_rows(examination, fit, frame)
     else:
-        findings = _on_residuals(examination, fit, examination.sample).findings
+        far = far_rows(examination, frame) if "leverage" in fit.checks else None
+        findings = _on_residuals((far and far.without) or examination, fit, examination.sample).findings
+        findings += [far.finding] if far else []
     findings = [found for found in findings if found.name in fit.checks]
     findings += [collinearity(fit.data_alone)] if fit.checks_overlap else []
     return Checked(Findings(findings), examination)
@@ -46,6 +48,8 @@ def _obstacle(sample: Sample) -> str | None:
         return "There are too few rows to tell."
     if not fit.dispersion > 0:
         return "The fit is perfect, so there are no errors to check."
+    if fit.covariance.credible:  # There is no fit of the data alone.
+        return "The outcomes are separated, so the residuals show the priors rather than the model's faults."
     if (model := fit.model.unpenalised()) and not sample.refitted(fit.design.formula.rewritten(), model):
         return "The outcomes are separated, so the residuals show the penalty rather than the model's faults."
     return None

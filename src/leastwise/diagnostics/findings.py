@@ -42,7 +42,7 @@ def verdict_on(p: float, large: bool, visible: bool) -> Verdict:
     return "matters" if p < STRONG and large else "minor" if p < SOME and visible else "fine"
 
 
-def nothing_seen(name: str, df: int, message: str) -> Finding:
+def nothing_seen(name: str, df: float, message: str) -> Finding:
     if df < FEW_ROWS:
         return Finding(name, "unknown", "No problem shows, but there are too few rows to tell.")
     return Finding(name, "fine", message)

@@ -22,7 +22,7 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
     if _sorted_by_outcome(sums, residuals, fit.nobs):
         message = "The rows are sorted by the outcome, or it steadily moves one way, so their order shows nothing."
         return Finding("independence", "unknown", message)
-    df = fit.nobs - fit.solution.column_rank
+    df = max(fit.nobs - min(fit.solution.column_rank, fit.solution.total_rank), 1)
     correlation = _correlation(
         sums if "leverage" in fit.data_alone.capabilities or fit.design.absorbs else sums._replace(hat=0.0), missed, df
     )
@@ -47,6 +47,10 @@ def independence(sums: Neighbours, residuals: Residuals, missed: Pattern | None,
         f"standard errors may be too {'small' if correlation > 0 else 'large'}, "
         f"by a factor of roughly {significant(factor, 2 + (factor < 1.05))}."
     )
+    if fit.covariance.withheld:
+        result = (
+            "If the order means something, such as time, neighbours give each other away and flatter the validation."
+        )
     fix, flags = f'cov="HAC", lags={lags}', f"--cov HAC --lags {lags}"
     if advice := fit.model.advice.get("independence"):
         fix, flags = advice, ""

@@ -17,7 +17,7 @@ def measure(fit: Fit, rows: Rows, seen: Observed) -> Columns:
         external = deviance + leverage * squares
         if fit.estimates_dispersion:  # Then it is estimated without the row.
             external *= (fit.df_resid - 1 or np.nan) / np.maximum(fit.residual_squares - deviance / seen.room, 0)
-        cooks = squares * leverage / ((1 - leverage) * (fit.solution.total_rank * fit.dispersion or np.nan))
+        cooks = squares * leverage / ((1 - leverage) * (fit.solution.freedom * fit.dispersion or np.nan))
     return {
         "leverage": leverage,
         "studentized": np.copysign(np.sqrt(np.maximum(external, 0)), seen.residual),

@@ -26,8 +26,8 @@ def normality(residuals: Residuals, spread: Spread, fit: Fit) -> Finding:
     intervals = "still hold, with this many rows" if many else "may be rough too"
     message = f"{errors} {_departure(shape)}. {_misses(residuals)} The coefficients' intervals {intervals}."
     advice = (
-        "Do not rely on prediction intervals. Transform the outcome, "
-        "or look for a predictor that sets the extreme rows apart."
+        "Do not rely on prediction intervals. Transform the outcome, look for a predictor that sets the extreme rows "
+        "apart, or compare with huber or quantile, which such rows do not carry away."
     )
     fix = (log_that_settles(residuals) or advice) if shape.verdict == "matters" else None
     return Finding("normality", shape.verdict, message, fix)

@@ -59,16 +59,12 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
         before, after = (significant(model.measures["sigma"], 3) for model in (fit, other))
         message += f"; the residual standard deviation falls from {before} to {after}"
     matters = move.size >= _SHIFT or fit.dispersion >= _SIGMA_RATIO**2 * other.dispersion
-    excluded = other_frame.mask.excluded
-    flags = provided(frame.source.table.paths, f"--exclude {','.join(map(str, excluded))}")
     return WildRows(
         Finding(
             "influence",
             "matters" if matters else "minor",
             f"{message}. {_CHOICE}",
-            f"exclude={frame.source.exclusion(excluded)}",
-            move.columns,
-            flags,
+            *_excluding(frame, other_frame, move),
         ),
         without=rest if matters else None,
         gross=move.size >= 2 * _SHIFT or fit.dispersion >= 2 * other.dispersion,
@@ -78,7 +74,7 @@ def wild_rows(examination: Examination, frame: ModelFrame) -> WildRows:
 def _surprising(extremes: Sample) -> Array:
     """The positions of rows that are too far off to be chance, and heavy enough to move something."""
     fit, measures = extremes.fit, extremes.measures
-    leverage, rank = measures["leverage"], fit.solution.total_rank
+    leverage, rank = measures["leverage"], fit.solution.freedom
     with np.errstate(all="ignore"):
         if (own := fit.surprise(extremes.rows, extremes.seen)) is not None:
             chance, heavy = own * fit.nobs, measures["cooks"] * rank / max(fit.scatter, 1) > 0.1
@@ -162,16 +158,45 @@ def _lonely(extremes: Sample, frame: ModelFrame) -> Finding:
     return Finding("influence", "minor", message, "Merge rare levels, if their own coefficients are of interest.")
 
 
+def far_rows(examination: Examination, frame: ModelFrame) -> WildRows:
+    """For a fit that resists wild outcomes. Rows that are far out in a predictor can still carry it away."""
+    extremes, fit = examination.extremes, examination.extremes.fit
+    positions = extremes.positions[_variance_shares(extremes)[1].max(axis=0, initial=0) > max(0.1, 5 / fit.nobs)]
+    if not len(positions) or not (refitted := _refit(fit, frame, positions)):
+        return WildRows(nothing_seen("leverage", fit.df_resid, "No row is far enough out to steer the fit."))
+    lie, them = ("lies", "it") if len(positions) == 1 else ("lie", "them")
+    move, seen = (
+        _largest_move(fit, refitted[0], them),
+        f"{_described(frame, extremes, positions)} {lie} far out in a predictor",
+    )
+    if move.size < 2:
+        return WildRows(Finding("leverage", "fine", f"{seen}, but the fit is much the same without {them}."))
+    message = f"{seen}, which this method does not guard against. {move.text}. {_CHOICE}"
+    rest = examine(*refitted) if refitted[0].dispersion > 0 else None
+    return WildRows(Finding("leverage", "matters", message, *_excluding(frame, refitted[1], move)), rest)
+
+
+def _excluding(frame: ModelFrame, without: ModelFrame, move: _Move) -> tuple[str, tuple[str, ...], str]:
+    """The end of a `Finding` whose fix leaves rows out."""
+    excluded = without.mask.excluded
+    flags = provided(frame.source.table.paths, f"--exclude {','.join(map(str, excluded))}")
+    return f"exclude={frame.source.exclusion(excluded)}", move.columns, flags
+
+
+def _variance_shares(extremes: Sample) -> tuple[list[int], Array]:
+    """The slopes of numbers, and each row's share of each one's variance."""
+    solution, seen = extremes.fit.solution, extremes.seen
+    slopes = [at for at in solution.slopes if not solution.design.columns[at].contrasts]
+    gradient = solution.uncentred[slopes, solution.directions]
+    return slopes, seen.weighted(np.square(gradient @ seen.gradient)) / np.square(gradient).sum(axis=1)[:, None]
+
+
 def _decisive(extremes: Sample, frame: ModelFrame, surprising: Array) -> Finding | None:
     """A row so far out in a numeric predictor that the fit passes through it."""
     fit, seen, design = extremes.fit, extremes.seen, extremes.fit.design
-    slopes = [at for at in fit.solution.slopes if not design.columns[at].contrasts]
+    slopes, shares = _variance_shares(extremes)
     if not slopes or fit.nobs < 8 or seen.leverage.max() <= _DOMINANT:
         return None
-    gradient = fit.solution.uncentred[slopes, fit.solution.directions]
-    shares = (
-        seen.weighted(np.square(gradient @ seen.gradient)) / np.square(gradient).sum(axis=1)[:, None]
-    )  # Of variances.
     slope, row = np.unravel_index((shares * (seen.leverage > _DOMINANT)).argmax(), shares.shape)
     if seen.leverage[row] <= _DOMINANT or shares[slope, row] < 0.5 or extremes.positions[row] in surprising:
         return None

@@ -10,7 +10,8 @@ import numpy as np
 
 from leastwise.design.expressions import monomials
 from leastwise.diagnostics.sample import Sample
-from leastwise.formula import Expression, spell, written
+from leastwise.formula import Expression, Variable, spell, written
+from leastwise.formula.syntax import written_number
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import totals_by
 from leastwise.uncertainty.covariance import joint_p
@@ -30,6 +31,7 @@ class Regressor:
     rows: Array  # One of standardised values, or a factor's indicators.
     degree: int = 0  # Of that polynomial.
     distinct: int = 0
+    spline: Variable | None = None  # What already bends along it.
 
     @property
     def values(self) -> Array:
@@ -102,19 +104,22 @@ class Residuals:
     @cached_property
     def numbers(self) -> list[Regressor]:
         design, rows = self.sample.fit.design, self.sample.rows
-        texts, degrees = dict[Expression, str](), dict[Expression, int]()
+        texts, degrees, splines = dict[Expression, str](), dict[Expression, int](), dict[Expression, Variable]()
         for variable in design.formula.variables:
-            if variable not in design.structure.factor_at:
-                for atom, power in monomials(variable)[-1].items():
+            if variable.spline:
+                splines[inner := variable.expression] = variable
+                texts[inner], degrees[inner] = written_number(inner), degrees.get(inner, 1)
+            elif variable not in design.structure.factor_at:
+                for atom, power in monomials(variable, design.structure.size_of(variable))[-1].items():
                     atom, power = (atom.operands[0], int(atom.value)) if atom.kind == "poly" else (atom, power)
                     degrees[atom] = max(power, degrees.get(atom, 0))
-                    if atom.kind == "column" or (atom == variable.expression and not variable.degree):
+                    if atom.kind == "column" or (atom == variable.expression and not variable.basis):
                         texts[atom] = spell(str(atom.value)) if atom.kind == "column" else written(variable)
         found = []
         for atom, text in texts.items():
             values = standardised(rows.evaluated(atom))
             distinct = len(np.unique(values[:: self.size // 1000 + 1]))
-            found.append(Regressor(text, atom.columns, values[None], degrees[atom], distinct))
+            found.append(Regressor(text, atom.columns, values[None], degrees[atom], distinct, splines.get(atom)))
         return found
 
     @cached_property

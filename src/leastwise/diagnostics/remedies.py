@@ -1,7 +1,7 @@
 """Find a formula that takes a missed pattern in, by refitting the sample."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from leastwise.contract.fit import Fit
@@ -63,42 +63,51 @@ def _tried(residuals: Residuals, text: str) -> _Trial | None:
     if other is None or (~other.sample.fit.solution.kept).sum() > (~fit.solution.kept).sum():
         return None
     refit = other.sample.fit
-    formula, bic = refit.design.formula, refit.measures["bic"]
+    formula, bic = refit.design.formula, refit.measures.get("bic", math.nan)
     if math.isnan(bic):  # There is no true likelihood, as under survey weights.
         misfit = (
             refit.nobs * math.log(refit.deviance or 1e-300)
             if refit.estimates_dispersion
             else refit.deviance / fit.scatter
         )
-        bic = misfit + math.log(refit.nobs) * refit.solution.total_rank
+        bic = misfit + math.log(refit.nobs) * refit.solution.freedom
     if formula.outcome != fit.design.formula.outcome:
         bic += 2 * other.sample.rows.evaluated(formula.outcome.expression).sum()  # The log's Jacobian.
     return _Trial(bic, formula, worst_suspect(other, len(fit.solutions)))
 
 
 def _remedies(fit: Fit, formula: Formula, suspect: Suspect) -> Iterator[list[str]]:
-    """Sets of formulas to try in turn: first the simple ones, and then ever higher powers."""
-    simple, powers = list[str](), list[str]()
+    """Sets of formulas to try in turn: first the simple ones, and then ever freer splines."""
+    simple, splines = list[str](), list[str]()
     if suspect.kind == "intercept":
         simple.append(formula.rewritten(((), *formula.terms)))
     elif suspect.kind != "curve":
         simple.append(formula.rewritten(more=[":".join(suspect.texts)]))
     else:
         (x,) = suspect.regressors
-        powers = [f"I({x.text} ** {k})" for k in range(x.degree + 1, min(x.degree + 6, x.distinct))]
-        simple.append(formula.rewritten(more=powers[:1]))
         uses = [variable for variable in formula.variables if variable.columns == x.columns]
+        if x.degree == 1 and not x.spline:
+            simple.append(formula.rewritten(more=[f"I({x.text} ** 2)"]))
         if len(uses) == 1 and uses[0].kind == "auto" and fit.ranges[x.columns[0]][0] > 0:
-            log = parse(f"{written(formula.outcome)} ~ log({x.text})").variables[0]
-            terms = tuple(
-                tuple(log if variable == uses[0] else variable for variable in term) for term in formula.terms
-            )
-            simple.append(formula.rewritten(terms))
+            simple.append(_replacing(formula, uses, f"log({x.text})"))
+        numbers = [variable for variable in uses if variable.kind != "factor"]
+        least = max(map(formula.size_of, numbers), default=1)
+        splines = [f"ns({x.text}, {df})" for df in (3, 4, 6, 8) if least < df < x.distinct] or [f"ns({x.text}, 2)"]
+        crossed = any(len(term) > 1 for term in formula.terms if {*term} & {*numbers})
+        if "smooths" in fit.model.takes and not crossed and x.distinct > 6:
+            splines.insert(0, f"s({x.text})")
+        splines = [_replacing(formula, numbers, text) for text in splines]
     if formula.outcome == fit.design.formula.outcome and (logged := logged_outcome(fit)):
         simple.append(formula.rewritten(outcome=logged))
     yield simple
-    for count in range(2, len(powers) + 1):
-        yield [formula.rewritten(more=powers[:count])]
+    yield from ([text] for text in splines)
+
+
+def _replacing(formula: Formula, old: Sequence[Variable], text: str) -> str:
+    """The formula with one variable in the place of some others."""
+    new = parse(f"{written(formula.outcome)} ~ {text}").variables[0]
+    terms = (tuple(dict.fromkeys(new if variable in old else variable for variable in term)) for term in formula.terms)
+    return formula.rewritten(tuple({frozenset(term): term for term in terms}.values()))
 
 
 def log_that_settles(residuals: Residuals) -> str | None:

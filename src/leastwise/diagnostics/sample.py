@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,23 @@ class Sample:
     def parts(self) -> list[Sample]:
         """The same rows, seen through each linear predictor."""
         return [self if part is self.fit else replace(self, fit=part) for part in self.fit.parts]
+
+    @cached_property
+    def typical_values(self) -> dict[str, Any]:
+        """Each column's median, or the code of its commonest level. An exposure is 1, which gives rates."""
+        fit, block = self.fit, self.rows.block
+        numbers = {
+            name: float(np.quantile(block.numbers[name], 0.5, method="lower"))
+            for name in fit.design.formula.inputs
+            if fit.design.is_numeric(name)
+        }
+        codes = {
+            name: int(np.bincount(block.codes[name]).argmax())
+            for name in fit.design.formula.predictors
+            if name not in numbers
+        }
+        exposure = fit.design.formula.exposure
+        return numbers | codes | ({exposure: 1.0} if exposure and exposure not in fit.design.formula.predictors else {})
 
     def joined(self, other: Sample) -> Sample:
         fresh = np.flatnonzero(~np.isin(other.positions, self.positions))

@@ -50,7 +50,7 @@ def spread_of(residuals: Residuals, values: Array) -> Spread:
 def slope_levers(sample: Sample) -> tuple[list[str], Array]:
     """The first slopes' names, and by how much each row's error variance enters theirs."""
     solution, columns = sample.fit.solution, sample.fit.design.columns
-    slopes = solution.slopes[:50]
+    slopes = [at for at in solution.slopes if not any(variable.is_smooth for variable in columns[at].term)][:50]
     levers = solution.uncentred[slopes, solution.directions] @ (sample.seen.gradient * sample.seen.roots)
     return [columns[at].name for at in slopes], np.square(levers)
 

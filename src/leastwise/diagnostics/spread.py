@@ -25,9 +25,9 @@ def constant_spread(residuals: Residuals, found: Spread, fit: Fit, whole: Sample
         kind = "clustered" if fit.model.cluster else fit.covariance.name
         result = f"The {kind} standard errors allow for this, but prediction intervals do not."
         return Finding("spread", "minor" if matters else "fine", f"{seen} {result}", None, columns)
-    result = _change_in_errors(whole)
+    result = "" if fit.covariance.withheld else _change_in_errors(whole)
     result += provided(matters, " Prediction intervals are too wide in some places and too narrow in others.")
-    finding = Finding("spread", found.verdict, f"{seen} {result}", None, columns)
+    finding = Finding("spread", found.verdict, f"{seen} {result.strip()}".strip(), None, columns)
     if matters and (logged := log_that_settles(residuals)):
         return replace(finding, fix=logged)
     if advice := fit.model.advice.get("spread"):
@@ -40,6 +40,8 @@ def _change_in_errors(sample: Sample) -> str:
     names, levers = slope_levers(sample)
     squares = np.nan_to_num(np.square(sample.seen.pearson / sample.seen.room), nan=sample.fit.dispersion)
     ratios = np.sqrt((levers @ squares + 1e-300) / (levers.sum(axis=1) * sample.fit.dispersion + 1e-300))
+    if not names:
+        return provided(sample.fit.design.formula.smooths, "The bands of a curve follow one average spread.")
     if np.abs(ratios - 1).max(initial=0) < 0.05:
         return "Standard errors barely change."
     at = int(ratios.argmax() if ratios.max() >= 1.05 else ratios.argmin())

@@ -57,7 +57,7 @@ def worst_suspect(residuals: Residuals, searches: int = 1) -> Suspect | None:
 def _candidates(residuals: Residuals) -> Iterator[tuple[Kind, tuple[Regressor, ...], Array]]:
     yield "intercept", (), np.ones((1, residuals.size))
     for x in residuals.numbers:
-        if x.distinct > x.degree + 1:
+        if x.distinct > x.degree + 1 and not (x.spline and x.spline.is_smooth):
             yield "curve", (x,), curves(x.values, x.degree, flexible=False)
             if residuals.df > 100 and x.distinct > 10 and len(residuals.numbers) <= 30:
                 yield "curve", (x,), curves(x.values, x.degree, flexible=True)

@@ -75,6 +75,11 @@ class Family:
         mean = self.link.respond(eta)[0]
         return self._deviance(y, mean, self._rest(eta, mean))
 
+    def misses(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """Each outcome less its mean, and its deviance."""
+        mean = self.link.respond(eta)[0]
+        return y - mean, self._deviance(y, mean, self._rest(eta, mean))
+
     def weights(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         """The mean μ, the expected curvature μ'²/V(μ), and the slope (y - μ) μ'/V(μ)."""
         mean, slope = self.link.respond(eta)
@@ -133,6 +138,11 @@ class Logistic(Family):
 
     def deviance(self, y: Array, eta: Array) -> Array:
         return np.asarray(2 * (np.maximum(eta * (1 - 2 * y), 0) + np.log1p(np.exp(-np.abs(eta)))))
+
+    def misses(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        side = 2 * y - 1
+        total = 1 + np.exp(np.minimum(eta * -side, 200))
+        return side - side / total, 2 * np.log(total)
 
     def local(self, y: Array, eta: Array, expected: bool) -> Local:
         side = 2 * y - 1

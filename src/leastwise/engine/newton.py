@@ -1,6 +1,7 @@
 """Maximise the likelihood of one linear predictor, each of Newton's steps being one weighted least-squares pass.
 
 With each row's curvature w and slope u, the step is (X'WX)⁻¹ X'u: the regression of u / w on the columns.
+A start that has a penalty keeps it.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ class Newton:
             rows.features[rows.design.structure.outcome] = eta + local.step - rows.offset
             return Moments.of(rows, rows.weighted(local.weight)), Progress(float(local.deviance.sum()), 0, 0, 0)
 
-        solved = self._solve(work, like)[0]
+        solved = self._solve(work, like, None)[0]
         return like.point if solved is None else solved.solution.point
 
     def nearer(self, near: Optimum, weight: float) -> Point:
@@ -105,7 +106,7 @@ class Newton:
             scores = raw_sums(solution.design, sums)[0]
             return np.asarray(scores[0] @ solution.raw[:, solution.directions] / weight)
 
-        if self.firth or family.link.has_unit or not self.frame.source.is_at_hand:
+        if self.firth or solution.penalty is not None or family.link.has_unit or not self.frame.source.is_at_hand:
             return solution.point
         return solution.moved(approach(along_at, solution.rank, float(rounded(near.gram.raw)[one, one]))).point
 
@@ -117,7 +118,8 @@ class Newton:
             self._require_bounded_effects(point, np.divide(move.groups, progress.most_gain))
         objective = math.nan
         if solved is not None and solved.solution.total_rank >= start.total_rank:
-            objective = progress.deviance - (_log_determinant(solved.solution) if self.firth else 0)
+            objective = progress.deviance + start.cost(point.dense)
+            objective -= _log_determinant(solved.solution) if self.firth else 0
 
         def onward() -> tuple[Point, Optimum | None]:
             assert solved is not None
@@ -155,14 +157,20 @@ class Newton:
             raise LeastwiseError("The terms are too nearly the same to be tested apart. Remove or centre one of them.")
         return solution.moved(-independent.value @ independent.gradient)
 
-    def _solve(self, work: Callable[[Rows], tuple[Any, ...]], like: Solution) -> tuple[Solved | None, Gram, Any]:
-        """One pass, whose sums start with `Moments` and `Progress`, and its solution. It has groups if `like` has."""
+    def _solve(
+        self, work: Callable[[Rows], tuple[Any, ...]], like: Solution, at: Point | None
+    ) -> tuple[Solved | None, Gram, Any]:
+        """One pass, whose sums start with `Moments` and `Progress`, and its solution. It has groups if `like` has.
+
+        The solution is a step, if it is taken `at` some point.
+        """
         while True:
             moments, *rest = self.frame.reduce(work, self.precise, like.rank * self.firth + 6)
             if not math.isfinite(rest[0].deviance) or not moments.can_be_solved:
                 return None, Gram(moments.products), rest
             gram = moments.gram(self.frame.design)
-            solved = solve(gram if like.groups.size else Gram(gram.raw), self.frame.design, like.groups)
+            own = gram if like.groups.size else Gram(gram.raw)
+            solved = solve(own, self.frame.design, like.groups, like.penalty, at.dense if at else None)
             if solved is not None and solved.suffices(_TOLERANCE):
                 return solved, gram, rest
             self.precise = True
@@ -193,7 +201,7 @@ class Newton:
             rows.features[design.structure.outcome] = local.step
             return Moments.of(rows, weights), progress, size, sums
 
-        solved, gram, rest = self._solve(work, like)
+        solved, gram, rest = self._solve(work, like, point)
         return _Pass(solved, gram, *rest)
 
     def _firth_step(self, here: Solution) -> Solution:
@@ -206,7 +214,7 @@ class Newton:
             rows.features[rows.design.structure.outcome] = (seen.score + seen.leverage * (0.5 - seen.mean)) / weight
             return Moments.of(rows, rows.repeated(weight)), Progress(0, 0, 0, 0)
 
-        solved = self._solve(work, here)[0]
+        solved = self._solve(work, here, here.point)[0]
         assert solved is not None
         return solved.solution
 
@@ -215,6 +223,8 @@ def _squared_length(step: Point, solved: Solved, gram: Gram) -> float:
     """Of a step, in standard errors: d'Id for the information I."""
     here, size = solved.solution, len(step.dense)
     along = here.root.T @ (solved.matrix[:size, :size] @ step.dense)
+    if here.penalty is not None:
+        along += here.root.T @ (here.penalty @ step.dense)
     if (shifts := here.groups.part(here.directions)) is None:
         return float(along @ along)
     rest = step.groups - shifts @ along

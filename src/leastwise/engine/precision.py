@@ -8,6 +8,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Gram, Moments
 from leastwise.design.rows import Rows
 from leastwise.engine.solve import SUM_ROUNDING, Solved, solve
+from leastwise.numerics.doubledouble import Array
 
 TOLERANCE = 2e-11
 # On a small table the precise pass costs next to nothing, so more is asked of the fast one.
@@ -18,11 +19,13 @@ def precise_gram(frame: ModelFrame) -> Gram:
     return frame.reduce(Moments.for_least_squares, precise=True).gram(frame.design)
 
 
-def solve_reliably(frame: ModelFrame, gram: Gram, tolerance: float = TOLERANCE) -> tuple[Solved, Gram]:
+def solve_reliably(
+    frame: ModelFrame, gram: Gram, tolerance: float = TOLERANCE, penalty: Array | None = None
+) -> tuple[Solved, Gram]:
     """Solve `gram`, or the precise pass if the columns are too nearly dependent for it."""
-    solved = solve(gram, frame.design)
+    solved = solve(gram, frame.design, penalty=penalty)
     if solved is None or not solved.suffices(tolerance):
-        return solve_reliably(frame, precise_gram(frame))
+        return solve_reliably(frame, precise_gram(frame), penalty=penalty)
     return solved, gram
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.design.learn import Learned
+from leastwise.engine.curves import curves_of
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Term, term_label
@@ -13,13 +14,13 @@ from leastwise.wording import listed, provided
 
 
 def require_enough_rows(learned: Learned) -> None:
-    """Columns of empty cells do not count, since they are simply aliased."""
+    """Columns of empty cells do not count, since they are simply aliased. A smooth needs only two rows."""
     design, nobs = learned.frame.design, learned.nobs
     if design.terms[design.formula.terms[-1]].stop <= nobs:
         return
     squares = design.column_squares(learned.gram.raw)
     empty = sum(bool(column.contrasts) for column, square in zip(design.columns, squares) if not square)
-    if (count := len(design.names) - empty) > nobs:
+    if (count := len(design.names) - empty - sum(len(curve.bends) - 1 for curve in curves_of(design))) > nobs:
         term, span = max(design.terms.items(), key=lambda item: len(item[1]))
         blame = f" {term_label(term)} alone has {len(span):,}, so it may be an identifier."
         raise LeastwiseError(

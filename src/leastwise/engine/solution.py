@@ -12,8 +12,8 @@ from leastwise.design.design import Design
 from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, GroupEffects
-from leastwise.numerics.doubledouble import Array, Real, rounded
-from leastwise.numerics.sums import indicators, sparse
+from leastwise.numerics.doubledouble import DD, Array, Real, rounded
+from leastwise.numerics.sums import indicators, row_dots, sparse
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Solution:
     β (p × 1) holds the coefficients. R (p × rank) holds directions that are orthonormal under the information I, so
     that R R' is the inverse of I, and a quantity x'β has the gradient x'R and the classical variance |x'R|².
     N (p × aliased) spans the null space, along which no fitted value moves.
+    Under a `penalty` β'Sβ, the information includes S.
     A model with several linear predictors has a solution for each, and they share their directions.
     """
 
@@ -47,6 +48,7 @@ class Solution:
     table: Real
     kept: Array  # Whether each working column is not aliased.
     groups: GroupEffects = NO_GROUPS
+    penalty: Array | None = None
 
     @cached_property
     def rank(self) -> int:
@@ -54,8 +56,27 @@ class Solution:
         return int(self.table.shape[1] - 1 - np.count_nonzero(~self.kept))
 
     @property
+    def is_precise(self) -> bool:
+        """Whether its columns are so nearly dependent that their sums need double-double."""
+        return isinstance(self.table, DD)
+
+    @property
     def total_rank(self) -> int:
         return self.rank + self.groups.rank
+
+    @cached_property
+    def shrinkage(self) -> Array:
+        """The part of each column's degree of freedom that the penalty takes."""
+        return np.zeros(len(self.kept)) if self.penalty is None else row_dots(self.penalty @ self.root, self.root)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom that the fit uses. Without a penalty, it is a whole number."""
+        return self.total_rank if self.penalty is None else self.total_rank - float(self.shrinkage.sum())
+
+    def cost(self, coefficients: Array) -> float:
+        """What the penalty adds to the deviance."""
+        return 0.0 if self.penalty is None else float(coefficients @ self.penalty @ coefficients)
 
     @property
     def column_rank(self) -> int:

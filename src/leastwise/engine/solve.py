@@ -56,9 +56,22 @@ class Solved:
         return float(np.square(self.norms) @ np.square(self._residual_weights))
 
 
-def solve(gram: Gram, design: Design, like: GroupEffects = NO_GROUPS) -> Solved | None:
-    """None if floats cannot tell which columns are aliased; double-double always can."""
-    return Equations(gram, design, like).solved()
+def solve(
+    gram: Gram, design: Design, like: GroupEffects = NO_GROUPS, penalty: Array | None = None, start: Array | None = None
+) -> Solved | None:
+    """None if floats cannot tell which columns are aliased; double-double always can.
+
+    With a `start`, what is solved for is a step, and the `penalty` is on where that leads. `rss` includes the penalty.
+    """
+    equations = Equations(gram, design, like)
+    if penalty is None:
+        return equations.solved()
+    extra = np.pad(penalty, (0, 2))
+    if start is not None:
+        extra[-1, :-2] = extra[:-2, -1] = -penalty @ start
+        extra[-1, -1] = start @ penalty @ start
+    solved = equations.solved(equations.matrix + extra)
+    return solved and replace(solved, solution=replace(solved.solution, penalty=penalty))
 
 
 class Equations:

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.design.rows import Rows
 from leastwise.engine.solution import Solution
-from leastwise.numerics.doubledouble import DD, Array
+from leastwise.numerics.doubledouble import Array
 
 _FEW_DIRECTIONS = 100
 
@@ -21,7 +21,7 @@ class Spreads:
         design, self.solution = solution.design, solution
         entries = sum(len(design.structure.groups[group]) for group in design.groups)
         # The terms cancel where the columns are nearly dependent, which is when a solution has double precision.
-        self.by_look_up = solution.rank > max(_FEW_DIRECTIONS, entries**2) and not isinstance(solution.table, DD)
+        self.by_look_up = solution.rank > max(_FEW_DIRECTIONS, entries**2) and not solution.is_precise
         self.by_look_up &= not design.absorbs
         self.width = 2 * entries if self.by_look_up else solution.rank
         if self.by_look_up:

@@ -51,7 +51,8 @@ def tested(solution: Solution, hypotheses: Array) -> Estimates:
 
 def without_groups(gram: Gram, solution: Solution) -> tuple[Solution, float]:
     """The least-squares solution and residual sum of squares with the groups left out."""
-    solved = solve(Gram(gram.raw), solution.design) or solve(Gram(widen(gram.raw)), solution.design)
+    design, penalty = solution.design, solution.penalty
+    solved = solve(Gram(gram.raw), design, penalty=penalty) or solve(Gram(widen(gram.raw)), design, penalty=penalty)
     assert solved is not None
     return solved.solution, float(rounded(solved.rss))
 

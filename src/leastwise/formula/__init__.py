@@ -1,9 +1,10 @@
 """From the text of a formula to typed terms. Knows nothing of data, and never runs the text as Python."""
 
-from leastwise.formula.parser import parse, side_formula, with_exposure
+from leastwise.formula.parser import parse, side_formula, with_every_level, with_exposure, with_sizes
 from leastwise.formula.statements import coefficient_position, parse_statements
 from leastwise.formula.syntax import (
     COMPARISONS,
+    Basis,
     Expression,
     Formula,
     GroupedBy,
@@ -14,11 +15,13 @@ from leastwise.formula.syntax import (
     term_columns,
     term_label,
     written,
+    written_number,
 )
 from leastwise.formula.tokens import point_at
 
 __all__ = [
     "COMPARISONS",
+    "Basis",
     "Expression",
     "Formula",
     "GroupedBy",
@@ -33,6 +36,9 @@ __all__ = [
     "spell",
     "term_columns",
     "term_label",
+    "with_every_level",
     "with_exposure",
+    "with_sizes",
     "written",
+    "written_number",
 ]

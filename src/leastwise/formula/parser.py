@@ -45,6 +45,16 @@ def with_exposure(formula: Formula, column: str | None) -> Formula:
 
 
 @lru_cache(maxsize=64)
+def with_sizes(formula: Formula, sizes: tuple[tuple[Variable, int], ...]) -> Formula:
+    return formula if sizes == formula.sizes else replace(formula, sizes=sizes)
+
+
+@lru_cache(maxsize=64)
+def with_every_level(formula: Formula) -> Formula:
+    return formula if formula.every_level else replace(formula, every_level=True)
+
+
+@lru_cache(maxsize=64)
 def side_formula(term: RandomTerm) -> Formula:
     """A random term's columns as a formula, whose outcome is no column of any table."""
     return Formula(str(term), Variable("", Expression("column")), term.terms)
@@ -62,8 +72,10 @@ class _Parser(VariableReader):
         if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
             raise self.fault('A formula is an outcome, a ~ and the predictors, as in "y ~ x1 + x2".')
         outcome = self.counted_outcome() if self.starts_call("cbind") else self.variable()
-        if outcome.degree:
-            raise self.fault("The outcome must be one column of numbers, and poly() makes several.", self.tokens[0])
+        if outcome.basis:
+            raise self.fault(
+                f"The outcome must be one column of numbers, and {self.tokens[0].text}() makes several.", self.tokens[0]
+            )
         self.expect("~", "The outcome is one variable: put arithmetic in I(), and a name with spaces in `backticks`.")
         right, absorbed, instrumented, instruments = self._sum_of_terms(), list[GroupedBy](), _Terms(), _Terms()
         if self.next.text == "|" and self._sign_ahead(self.index + 1) != "~":
@@ -82,6 +94,8 @@ class _Parser(VariableReader):
         every = [*terms, *instruments.terms, *(term for random in self.random for term in random.terms)]
         if any(len(term) == 1 and term[0].expression == outcome.expression for term in every):
             raise LeastwiseError(f"{outcome.label} is both the outcome and a predictor. Remove it after the ~.")
+        if crossed := [term for term in terms if sum(variable.is_smooth for variable in term) > 1]:
+            raise LeastwiseError(f"{term_label(crossed[0])} crosses two smooths. Write them as ns(x, 4):ns(z, 4).")
         dot, idle = self.dot if self.has_dot else None, tuple(self.idle_removals)
         formula = Formula(
             *(self.text.strip(), outcome, tuple(terms), dot, idle, tuple(self.offsets)),

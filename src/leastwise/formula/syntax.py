@@ -5,21 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class Basis(NamedTuple):
+    """How one number becomes several columns."""
+
+    kind: Literal["poly", "raw", "ns", "bs", "s"]
+    size: int  # Of the columns. 0 where the data choose it.
+    degree: int = 3  # Of a spline.
+    knots: tuple[float, ...] | None = None  # The inner ones, if they were given.
+    boundary: tuple[float, ...] | None = None
+
+    @property
+    def is_spline(self) -> bool:
+        return self.kind in ("ns", "bs", "s")
 
 
 class Expression(NamedTuple):
     """A calculation on columns.
 
     `kind` is "column", "number", an operator or a function's name. `value` is the column's name, the
-    number, or the degree of one orthogonal polynomial.
+    number, a "spline"'s `Basis`, or which column of a "poly" or of a spline's "basis" is meant.
     """
 
     kind: str
     operands: tuple[Expression, ...] = ()
-    value: str | float = ""
+    value: Any = ""
 
     def walk(self) -> Iterator[Expression]:
         """Every part, the inner ones first."""
@@ -57,8 +71,7 @@ class Variable:
     expression: Expression
     # "auto" is a bare column, whose contents decide whether it is a number or a factor.
     kind: Literal["auto", "number", "factor"] = "auto"
-    degree: int = 0  # Of `poly`.
-    raw: bool = False
+    basis: Basis | None = None
     lower: bool = False
     sum_coded: bool = False
     reference: str | None = None
@@ -67,6 +80,14 @@ class Variable:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.expression.columns + (self.trials.columns if self.trials else ())))
+
+    @property
+    def spline(self) -> Expression | None:
+        return Expression("spline", (self.expression,), self.basis) if self.basis and self.basis.is_spline else None
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.basis is not None and self.basis.kind == "s"
 
 
 Term = tuple[Variable, ...]
@@ -107,6 +128,9 @@ class Formula:
     random: tuple[RandomTerm, ...] = ()
     instrumented: tuple[Term, ...] = ()  # They are among `terms` too.
     instruments: tuple[Term, ...] = ()
+    # Two more that are no part of the text.
+    sizes: tuple[tuple[Variable, int], ...] = ()  # How many columns some smooths have, or are to have.
+    every_level: bool = False  # Whether each level of a factor has a column, and none is a reference.
 
     @property
     def is_plain(self) -> bool:
@@ -148,6 +172,14 @@ class Formula:
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
 
     @cached_property
+    def smooths(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in (*self.variables, *self.side_variables) if variable.is_smooth)
+
+    def size_of(self, variable: Variable) -> int:
+        """How many columns a number makes. It is 0 for a smooth that has not met the data."""
+        return dict(self.sizes).get(variable, variable.basis.size) if variable.basis else 1
+
+    @cached_property
     def predictors(self) -> tuple[str, ...]:
         """The columns in the terms."""
         return tuple(term_columns(*self.terms))
@@ -184,6 +216,18 @@ def written(variable: Variable) -> str:
     """A variable as it is typed in a formula."""
     bare = variable.kind == "auto" and variable.label == variable.expression.value
     return spell(variable.label) if bare else variable.label
+
+
+def written_number(expression: Expression) -> str:
+    """A calculation as it is typed in a formula."""
+
+    def spelled(part: Expression) -> Expression:
+        return part._replace(
+            value=spell(part.value) if part.kind == "column" else part.value,
+            operands=tuple(map(spelled, part.operands)),
+        )
+
+    return f"I({spelled(expression)})" if expression.operands[1:] else str(spelled(expression))
 
 
 def spell(column: str) -> str:

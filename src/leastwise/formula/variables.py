@@ -4,16 +4,23 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from leastwise.errors import LeastwiseError
-from leastwise.formula.syntax import COMPARISONS, Expression, Variable
+from leastwise.formula.syntax import COMPARISONS, Basis, Expression, Variable
 from leastwise.formula.tokens import Token, fault, respaced, tokenize
-from leastwise.wording import quoted, suggestion
+from leastwise.wording import listed, quoted, suggestion
 
-MAX_NESTING, MAX_OPERATIONS, MAX_DEGREE = 40, 150, 20
+MAX_NESTING, MAX_OPERATIONS, MAX_DEGREE, MAX_SPLINE = 40, 150, 20, 200
 _ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")
 _NUMERIC = (*_ELEMENTWISE, "center", "scale", "standardize", "I")
-_WHOLE_VARIABLE = ("C", "lower", "poly")
+_SPLINES = {  # The arguments that each takes, of which only the first may go without its name; and an example.
+    "ns": (("df", "knots", "Boundary.knots"), "Write ns(x, 4), or ns(x, knots=[30, 50])."),
+    "bs": (("df", "knots", "Boundary.knots", "degree"), "Write bs(x, 5), or bs(x, knots=[30, 50], degree=2)."),
+    "s": (("k",), "Write s(x). For a curve in each group, write g + s(x):g; for a surface, ns(x, 4) * ns(z, 4)."),
+}
+_WHOLE_VARIABLE = ("C", "lower", "poly", *_SPLINES)
+_ALIASES = {"ln": "log", "factor": "C", "as.factor": "C", "relevel": "C", "power": "poly", "cr": "ns", "rcs": "ns"}
 _PLACES = {
     "offset": "offset() is added by itself, as in y ~ x + offset(log(t)). To subtract it, write offset(-z).",
     "cbind": "cbind() is the whole outcome, as in cbind(k, n - k) ~ x.",
@@ -66,6 +73,8 @@ class VariableReader:
             variable = self._factor()
         elif function == "poly":
             variable = self._polynomial()
+        elif function in _SPLINES:
+            variable = self._spline()
         elif function in (None, "Q"):
             variable = Variable("", self._column())
         else:
@@ -109,7 +118,7 @@ class VariableReader:
         if name in _PLACES:
             raise self.fault(_PLACES[name])
         if name not in (known := (*_NUMERIC, *_WHOLE_VARIABLE, "Q")):
-            alias = {"ln": "log", "factor": "C", "as.factor": "C", "relevel": "C", "power": "poly"}.get(name, name)
+            alias = _ALIASES.get(name, name)
             raise self.fault(
                 f"There is no function {quoted(self.next.text)}. {suggestion(alias, known, 'functions')} "
                 "A column name that holds brackets goes in `backticks`."
@@ -160,16 +169,56 @@ class VariableReader:
             self.expect(",", "poly needs a degree, as in poly(x, 2).")
             if self.accept("degree"):
                 self.expect("=")
-            if self.next.text not in map(str, range(1, MAX_DEGREE + 1)):
-                raise self.fault(f"The degree must be a whole number from 1 to {MAX_DEGREE}.")
-            degree = int(self.take().text)
+            degree = self._whole("The degree", 1, MAX_DEGREE)
             if self.accept(","):
                 self.expect("raw")
                 self.expect("=")
                 if not (flag := self.accept("True", "TRUE", "False", "FALSE")):
                     raise self.fault("raw must be True or False.")
                 raw = flag.text.startswith("T")
-        return Variable("", base, "number", degree, raw)
+        return Variable("", base, "number", Basis("raw" if raw else "poly", degree))
+
+    def _spline(self) -> Variable:
+        kind: Any = (start := self.take()).text
+        (names, hint), given = _SPLINES[kind], dict[str, Any]()
+        limits = {"df": (1, MAX_SPLINE), "degree": (1, 5), "k": (4, MAX_SPLINE)}
+        with self.brackets(hint):
+            base = self._sum()
+            while self.accept(","):
+                name = "df" if self.next.kind == "number" and not given else self.next.text
+                if name not in names or name in given:
+                    raise self.fault(f"{kind} takes only {listed(names)}, each once. {hint}")
+                if self.accept(name):
+                    self.expect("=", hint)
+                given[name] = self._whole(name, *limits[name]) if name in limits else self._numbers()
+        degree, knots, boundary = given.get("degree", 3), given.get("knots"), given.get("Boundary.knots")
+        least = degree if kind == "bs" else 1
+        size = given.get("k", 1) - 1 if kind == "s" else given.get("df", least + len(knots or ()))
+        if knots and "df" in given:
+            raise self.fault("df and knots each set the knots. Give one of them.", start)
+        if kind != "s" and size < least:
+            raise self.fault(f"A spline of degree {degree} needs df of {least} or more. Raise it, or use ns.", start)
+        if boundary and (len(boundary) != 2 or boundary[0] == boundary[1]):
+            raise self.fault("Boundary.knots takes two different numbers, as in Boundary.knots=[0, 100].", start)
+        return Variable("", base, "number", Basis(kind, size, degree, knots, boundary))
+
+    def _whole(self, name: str, least: int, most: int) -> int:
+        if self.next.text not in map(str, range(least, most + 1)):
+            raise self.fault(f"{name} must be a whole number from {least} to {most}.")
+        return int(self.take().text)
+
+    def _numbers(self) -> tuple[float, ...]:
+        """In order: one alone, or a list as Python or R writes it."""
+        self.accept("c")
+        opening, found = self.accept("(", "["), list[float]()
+        while not found or (opening and self.accept(",")):
+            sign = -1 if self.accept("-") else 1
+            if self.next.kind != "number" or len(found) == MAX_SPLINE:
+                raise self.fault(f"Expected up to {MAX_SPLINE} numbers here, as in [30, 50].")
+            found.append(sign * self._operand().value)
+        if opening:
+            self.expect(")" if opening.text == "(" else "]")
+        return tuple(sorted(found))
 
     def _comparison(self) -> Expression:
         left = self._sum()

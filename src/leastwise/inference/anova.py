@@ -9,6 +9,7 @@ import numpy as np
 
 from leastwise.contract.fit import Fit
 from leastwise.design.frame import ModelFrame
+from leastwise.engine.curves import Curve, hypotheses_on
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.solution import Solution
 from leastwise.engine.submodels import estimable_part, group_differences, projection, tested, without_groups
@@ -45,7 +46,7 @@ def loss_without(fit: Fit, frame: Callable[[], ModelFrame], terms: Sequence[Term
     design, solution = fit.design, fit.solution
     if not terms:
         return Loss(0, 0.0, 0.0)
-    wanted = (np.eye(len(design.columns)) if coding is None else coding)[design.columns_of(terms)]
+    wanted = hypotheses_on(solution, terms, np.eye(len(design.columns)) if coding is None else coding)
     smaller, rss = _without(fit, terms)
     rows = estimable_part(smaller, wanted)
     df, deviance = solution.total_rank - smaller.total_rank + len(rows) * len(fit.solutions), math.nan
@@ -66,6 +67,12 @@ def _without(fit: Fit, terms: Sequence[Term]) -> tuple[Solution, float]:
     return fit.solution, math.nan
 
 
+def curve_test(fit: Fit, curves: Sequence[Curve]) -> JointTest:
+    """Of some smooth curves being flat."""
+    hypotheses = np.vstack([curve.hypotheses(fit.solution) for curve in curves])
+    return fit.covariance.test(tested(fit.solution, hypotheses))
+
+
 def tested_in_all(fit: Fit, hypotheses: Array) -> Estimates:
     """Testable hypotheses about the columns, in each linear predictor."""
     return Estimates.stacked([tested(solution, hypotheses) for solution in fit.solutions])
@@ -76,7 +83,7 @@ def unique_shares(fit: Fit) -> dict[str, float]:
 
     It is exact for least squares, and otherwise by the quadratic approximation.
     """
-    design, shares, total = fit.design, {}, fit.null_deviance or math.nan
+    design, shares, total = fit.design, {}, (fit.null_deviance if fit.tells_shares else 1.0) or math.nan
     for name in design.formula.predictors:
         terms = design.formula.terms_with(name)
         others = term_columns(*terms) - {name}
@@ -95,13 +102,17 @@ def unique_shares(fit: Fit) -> dict[str, float]:
     return dict(sorted(shares.items(), key=lambda item: -item[1] if item[1] == item[1] else 0))
 
 
+def ranked_predictors(fit: Fit) -> list[str]:
+    return list(unique_shares(fit.data_alone)) if fit.ranking is None else fit.ranking
+
+
 def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[str], Columns]:
     fit.require("tests", "anova")
     require_choice("type", kind, (1, 2, 3))
     terms = [term for term in fit.design.formula.terms if term]
     coding = fit.design.sum_coding() if kind == 3 else None
     loss = cache(lambda dropped: loss_without(fit, frame, dropped, coding))
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for at, term in enumerate(terms):
         # The terms that are left out on both sides of the comparison.
         absent = terms[at + 1 :] if kind == 1 else [other for other in terms if kind == 2 and {*term} < {*other}]

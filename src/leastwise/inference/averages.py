@@ -27,7 +27,7 @@ from leastwise.design.structure import Group
 from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import Tally, sparse
+from leastwise.numerics.sums import Tally, indicators, sparse
 from leastwise.parallel import merge
 from leastwise.sources import Block
 from leastwise.wording import listed
@@ -94,8 +94,9 @@ def average(
     encoder = Encoder(design, frame.source.categorical, Mask(), frame.outcome)
     one_by_one = [factor for factor in factors if _takes_a_prediction_per_level(design, answer, design.factors[factor])]
     settings = {factor: _level_settings(frame, design.factors[factor]) for factor in one_by_one}
+    drawn = 0 if answer.draws is None else answer.draws.shape[1]
     work = _Pass(answer, encoder, names, settings, by, shape, frame.setting(at) if at else None)
-    if (found := frame.reduce(work, extra_width=2 * len(design.structure.features))) is None:
+    if (found := frame.reduce(work, extra_width=2 * len(design.structure.features) + drawn)) is None:
         raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
     sizes, overall, slopes, levels = found
     all_counts = sizes.totals()[0]
@@ -111,7 +112,9 @@ def average(
         """Whether a slope is estimable is judged by what it would do over its column's `span`."""
         parts = [solution.at_sums(*mean_gradient(sums)) for solution, sums in zip(answer.solutions, total[1])]
         found = reduce(add, parts)
-        value = found.value if total[0] is None else total[0].totals()[0][present] / counts
+        values = found.value[None] if total[0] is None else total[0].totals()[:, present] / counts
+        value = values.mean(axis=0)
+        found = replace(found, gradient=(values - value).T) if drawn else found
         return replace(found, value=value, null=np.hstack([part.null for part in parts]) * span)
 
     def at_levels(factor: int) -> Callable[[Array], Estimates]:
@@ -197,12 +200,23 @@ class _Sums:
         return Tally(1, values.sum().reshape(1, 1)) if self.keys is None else Tally.of(self.keys, [values], self.size)
 
     def prediction(self, rows: Rows, mean: Array | None, slopes: Sequence[Array]) -> _Total:
+        if (draws := self.answer.draws) is not None:
+            return self._by_draw(self.answer.link.respond(rows.times(draws))[0]), self._gradient(rows, slopes)
         return None if mean is None else self.total(mean), self._gradient(rows, slopes)
+
+    def _by_draw(self, values: Array) -> Tally:
+        values = self._counted(values)
+        return Tally(
+            self.size,
+            values.sum(axis=1, keepdims=True) if self.keys is None else values @ indicators(self.keys, self.size),
+        )
 
     def slope(self, rows: Rows, derivative: Rows, etas: Sequence[Array], slopes: Sequence[Array]) -> _Total:
         gradient = self._gradient(derivative, slopes)
         if self.answer.is_linear:
             return None, gradient
+        if (draws := self.answer.draws) is not None:
+            return self._by_draw(self.answer.link.respond(rows.times(draws))[1] * derivative.times(draws)), gradient
         moves = self.answer.moves(rows, derivative)
         change = reduce(add, map(np.multiply, moves, slopes))
         return self.total(change), merge(gradient, self._gradient(rows, self.answer.bend(etas, moves)))

@@ -25,7 +25,18 @@ from leastwise.numerics.sums import row_hash
 from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed
 
-_COLUMNS = ("nobs", "rsquared", "rsquared_adj", "deviance", "prsquared", "aic", "bic", "cv_rmse", "cv_log_loss")
+_COLUMNS = (
+    "nobs",
+    "rsquared",
+    "rsquared_adj",
+    "deviance",
+    "prsquared",
+    "aic",
+    "bic",
+    "cv_rmse",
+    "cv_log_loss",
+    "cv_pinball",
+)
 
 
 def compare(models: Sequence[Fitted]) -> tuple[Columns, list[Note]]:
@@ -117,9 +128,11 @@ def _measures(fit: Fit, frame: ModelFrame, scale: Scale) -> tuple[dict[str, Any]
     elif held_out.rows == fit.nobs:  # Scoring the models on different rows would not be fair.
         validated = next(iter(scorer.measures(held_out).values()))
     own = {name: m[name] for name in ("rsquared", "rsquared_adj", "deviance", "prsquared") if name in m}
-    if scale == "original":
+    if scale == "original" and fit.share_below:
+        own = {}
+    elif scale == "original":
         rsquared = scorer.measures(in_sample)["rsquared"]
         own = {"rsquared": rsquared, "rsquared_adj": 1 - (1 - rsquared) * (fit.nobs - 1) / (fit.df_resid or math.nan)}
-    criteria = {name: m[name] - 2 * jacobian for name in ("aic", "bic")}
-    loss = "cv_rmse" if fit.outcome_kind == "amount" else "cv_log_loss"
+    criteria = {name: m[name] - 2 * jacobian for name in ("aic", "bic") if name in m}
+    loss = "cv_pinball" if fit.share_below else "cv_rmse" if fit.outcome_kind == "amount" else "cv_log_loss"
     return {"nobs": fit.nobs} | own | criteria | {loss: validated}, prints

@@ -168,7 +168,7 @@ def means(
 def _bounded(fit: Fit, answer: Answer, found: Estimates, alpha: float) -> Columns:
     """The interval goes by way of the log or the log odds, so that its ends stay possible."""
     table = _with_warning(fit.covariance.table(found, alpha))
-    if link := answer.bounded:
+    if (link := answer.bounded) and answer.draws is None:
         linked = link.of(found.value.clip(1e-300, link.reach[1] - 1e-16))
         ends = fit.covariance.interval(found.through(linked, 1 / link.respond(linked)[1]), alpha)
         table["ci_lower"], table["ci_upper"] = link.carried(*ends)

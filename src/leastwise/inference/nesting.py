@@ -28,17 +28,20 @@ def nested_test(a: Fitted, b: Fitted) -> tuple[float, float]:
     alike = (inner.outcome.expression, inner.offset) == (outer.outcome.expression, outer.offset)
     if not df or not alike or math.isnan(gain := large.gain_over(small)) or not _is_nested(small, large, frame):
         return math.nan, math.nan
+    if large.solution.penalty is not None and not {*inner.terms} < {*outer.terms}:
+        return math.nan, math.nan  # Its bends were chosen by the data, so the usual test against a line would flatter.
     inner_prints, outer_prints = _predictor_prints(small_frame, frame), _predictor_prints(frame, small_frame)
     if not np.allclose(inner_prints, outer_prints, rtol=1e-7, atol=0):
         return math.nan, math.nan
     if own := large.own_test(small):
         return own
-    test = JointTest(gain, df, large.covariance.df)
+    test = JointTest(gain, round(df), large.covariance.df)
     if large.tests_by_wald or large.model.unpenalised():
         kept = {_meaning(small, term) for term in inner.terms}
         loss = loss_without(large, lambda: frame, [term for term in outer.terms if _meaning(large, term) not in kept])
-        test = loss.beyond(Loss(0, 0.0, 0.0), large.covariance) if loss.df == df else test._replace(chi_square=math.nan)
-    return test.chi_square / (df if large.estimates_dispersion else 1), test.p
+        counted = loss.df == df or large.solution.penalty is not None
+        test = loss.beyond(Loss(0, 0.0, 0.0), large.covariance) if counted else test._replace(chi_square=math.nan)
+    return test.chi_square / (test.df if large.estimates_dispersion else 1), test.p
 
 
 def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
@@ -61,7 +64,7 @@ def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
 
 def _meaning(fit: Fit, term: Term) -> frozenset[Any]:
     """A term without its spelling or coding."""
-    return frozenset((v.expression, v.degree, v.lower, v in fit.design.structure.factor_at) for v in term)
+    return frozenset((v.expression, v.basis, v.lower, v in fit.design.structure.factor_at) for v in term)
 
 
 def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:

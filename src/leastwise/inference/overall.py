@@ -1,15 +1,25 @@
 """Wald's test that a model does no better than a constant, or than its absorbed factors alone."""
 
+import math
+
 import numpy as np
 
 from leastwise.contract.fit import Fit
+from leastwise.engine.curves import hypotheses_on
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.solution import Solution
+from leastwise.engine.submodels import estimable_part, tested
 from leastwise.numerics.doubledouble import rounded
 from leastwise.uncertainty.covariance import JointTest
 
 
 def overall_test(fit: Fit, spans_constant: bool) -> JointTest:
+    if fit.solution.penalty is not None:
+        terms = [term for term in fit.design.formula.terms if term]
+        wanted = hypotheses_on(fit.solution, terms, np.eye(len(fit.design.columns)))
+        whole = () in fit.design.terms and not fit.solution.groups.terms
+        found = fit.covariance.test(tested(fit.solution, estimable_part(fit.solution, wanted)))
+        return found if whole else found._replace(chi_square=math.nan)
     return fit.covariance.test(Estimates.stacked([_slopes(fit, own, spans_constant) for own in fit.solutions]))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.contract.fit import Fit, Scale
 from leastwise.design.rows import Rows
+from leastwise.engine.interior import pinball
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import Tally
 from leastwise.parallel import merge
@@ -37,7 +38,7 @@ class Scorer(ABC):
     def of(fit: Fit, scale: Scale = "formula") -> Scorer:
         fit.answers(scale)  # Refuses a scale that it lacks.
         kinds: dict[str, type[Scorer]] = {"amount": _Amounts, "event": _Events, "category": _Categories}
-        return kinds[fit.outcome_kind](fit, scale)
+        return (kinds[fit.outcome_kind] if fit.share_below is None else _Percentiles)(fit, scale)
 
     def held_out(self, other: Fit, rows: Rows) -> Scores:
         """Of another fit's predictions, for the rows that it can speak for."""
@@ -78,6 +79,16 @@ class _Amounts(Scorer):
         squares, loss, first, second = (scores.sums[1:] / scores.sums[0]).tolist()
         rsquared = 1 - squares / spread if (spread := second - first * first) > 0 else math.nan
         return {"rmse": math.sqrt(squares), "mae": loss, "rsquared": rsquared}
+
+
+class _Percentiles(Scorer):
+    def _scores(self, fit: Fit, rows: Rows, eta: Array) -> Scores:
+        answer = fit.answers(self.scale)[""]
+        errors = answer.observed(rows) - answer.link.respond(eta + rows.design.outcome_centre)[0]
+        return self._summed(rows, pinball(errors, fit.share_below or 0.5), (1 - np.sign(errors)) / 2, np.abs(errors))
+
+    def measures(self, scores: Scores) -> dict[str, float]:
+        return dict(zip(("pinball", "below", "mae"), (scores.sums[1:] / scores.sums[0]).tolist()))
 
 
 class _Events(Scorer):

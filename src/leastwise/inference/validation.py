@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.contract.fit import Fit, Scale
 from leastwise.design.frame import ModelFrame
 from leastwise.design.rows import Rows
-from leastwise.errors import LeastwiseError, Note
+from leastwise.errors import LeastwiseError, Note, require_seed
 from leastwise.inference.folds import Folds, fit_without_each
 from leastwise.inference.scoring import Scorer, Scores
 from leastwise.parallel import merge_all
@@ -56,6 +56,7 @@ def cross_validate(
     scorer = Scorer.of(fit, scale)
     if groups is not None and (not isinstance(groups, str) or isinstance(folds, str)):
         raise LeastwiseError('groups names a column, and goes with a count of folds, as in (10, groups="school").')
+    whole |= bool(fit.covariance.withheld and fit.clusters) and not isinstance(folds, str)  # That is all they are for.
     if groups or (whole and fit.clusters):
         groups, whole = groups or fit.clusters[0], True
         frame = frame.with_levels([groups])
@@ -63,8 +64,7 @@ def cross_validate(
         raise LeastwiseError(
             f'folds must be a count from 2 to the {fit.nobs:,} rows, "loo", or a column name, not {folds!r}.'
         )
-    if not isinstance(seed, int | np.integer):
-        raise LeastwiseError(f"seed must be a whole number, not {seed!r}.")
+    require_seed(seed)
     if folds == "loo" or (folds == fit.nobs and fit.can("leverage") and not whole):
         method, scores, notes = _singly(fit, frame, scorer)
     else:
@@ -78,7 +78,11 @@ def cross_validate(
         cause += provided(isinstance(folds, str) and folds != "loo", ", or no fold")
         notes.append(Note(f"{counted(unscored, 'row')} could not be scored, having {cause}.", serious=True))
     if fit.transform and scale == "original":
-        notes.append(Note("Errors are those of the predicted median, in the outcome's own units."))
+        notes.append(
+            Note(
+                f"Errors are those of the predicted {fit.effect_scale.summary or 'median'}, in the outcome's own units."
+            )
+        )
     return Validation(method, scores.rows, unscored, tuple(notes), scorer.measures(scores))
 
 
@@ -101,7 +105,7 @@ def _in_folds(
     elif whole:
         folds = Folds(None, int(asked), seed, groups, -(-frame.source.size // int(asked)))
     else:
-        folds = Folds(None, int(asked), seed).for_copies(frame)
+        folds = Folds(None, int(asked), seed).for_copies(frame.source, frame.mask)
     if folds.count > MAX_FOLDS:
         raise LeastwiseError(
             f'That makes {folds.count:,} folds, and the limit is {MAX_FOLDS:,}. Use fewer, or folds="loo".'

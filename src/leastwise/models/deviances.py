@@ -13,7 +13,7 @@ from leastwise.wording import p_text, provided
 
 
 def deviance_measures(
-    deviance: float, null: float, llf: float, parameters: int, df_model: int, nobs: int, dispersion: float = 1.0
+    deviance: float, null: float, llf: float, parameters: float, df_model: float, nobs: int, dispersion: float = 1.0
 ) -> dict[str, float]:
     gain = (null - deviance) / (dispersion or math.nan)
     return {
@@ -33,7 +33,8 @@ def deviance_measures(
 def overall_wald(fit: Fit) -> dict[str, float]:
     """The likelihood ratio assumes what robust errors do not, so a Wald test of all the slopes takes its place."""
     test = overall_test(fit, fit.spans_constant)
-    return {"wald": test.chi_square, "llr_pvalue": test.p}
+    own_df = {} if fit.solution.penalty is None else {"tested_df": test.df}
+    return {"wald": test.chi_square, "llr_pvalue": test.p, **own_df}
 
 
 def deviance_lines(fit: Fit, share: str) -> Iterator[str]:
@@ -45,7 +46,7 @@ def deviance_lines(fit: Fit, share: str) -> Iterator[str]:
         provided(not math.isnan(m["aic"]), f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}"),
         provided(
             m["df_model"] and size == size,
-            f"{test} {figure(size, 10)} on {m['df_model']} df, {p_text(m['llr_pvalue'])}",
+            f"{test} {figure(size, 10)} on {m.get('tested_df', m['df_model'])} df, {p_text(m['llr_pvalue'])}",
         ),
     ]
     if any(parts):

@@ -22,6 +22,7 @@ from leastwise.engine.families import LINEAR, Family
 from leastwise.engine.links import Link
 from leastwise.engine.precision import solve_accurately
 from leastwise.engine.rank import require_enough_rows
+from leastwise.engine.smoothing import smoothed
 from leastwise.engine.solution import Solution
 from leastwise.engine.solve import Solved
 from leastwise.engine.submodels import projection, tested
@@ -98,6 +99,8 @@ class LinearFit(AmountFit):
         return "Linear regression"
 
     def method(self) -> str:
+        if self.design.formula.smooths:
+            return "penalised least squares"
         return f"{'weighted' if self.model.weights or self.model.survey_weights else 'ordinary'} least squares"
 
     def remarks(self) -> Iterator[str]:
@@ -109,9 +112,10 @@ class LinearFit(AmountFit):
         rsquared = f"{provided(not self.spans_constant, 'Uncentred ')}R² {m['rsquared']:.4f}"
         adjusted, sigma = figure(m["rsquared_adj"], 0.1, 4), with_unit(figure(m["sigma"], None, 4), unit)
         adjusted += f", within {m['rsquared_within']:.4f}" if m.get("rsquared_within", math.nan) >= 0 else ""
-        yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {self.df_resid:,} df"
+        left = df_text(self.df_resid, ",")
+        yield f"{rsquared}, adjusted {adjusted}; residual standard deviation {sigma} on {left} df"
         df = df_text(m.get("f_df", self.covariance.df))
-        test = f"F({m['df_model']}, {df}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"
+        test = f"F({m.get('tested_df', m['df_model'])}, {df}) = {figure(m['fvalue'], None, 4)}, {p_text(m['f_pvalue'])}"
         parts = {test: m["fvalue"], f"AIC {m['aic']:.1f}, BIC {m['bic']:.1f}": m["aic"]}
         if line := "; ".join(text for text, value in parts.items() if not math.isnan(value)):
             yield line
@@ -140,7 +144,7 @@ class LinearFit(AmountFit):
 
 @dataclass(frozen=True)
 class Ols(Model, name="ols"):
-    fit_type, takes = LinearFit, frozenset({"absorbed"})
+    fit_type, takes = LinearFit, frozenset({"absorbed", "smooths"})
     advice = {"two values": "Fit it with logit."}
 
     @property
@@ -153,8 +157,9 @@ class Ols(Model, name="ols"):
 
     def solved(self, learned: Learned) -> LinearFit:
         require_enough_rows(learned)
-        solved, gram = solve_accurately(learned.frame, learned.gram, learned.nobs)
-        solution, df_resid = solved.solution, learned.nobs - solved.solution.total_rank
+        solver = smoothed if learned.frame.design.formula.smooths else solve_accurately
+        solved, gram = solver(learned.frame, learned.gram, learned.nobs)
+        solution, df_resid = solved.solution, learned.nobs - solved.solution.freedom
         measures = _measures(learned, solved, total_squares(learned, solved, gram))
         rss = measures["ssr"]
         variance = rss / df_resid if df_resid else math.nan
@@ -171,6 +176,7 @@ def with_f_test(fit: F, spans_constant: bool) -> F:
         by_wald = fit.tests_by_wald or fit.design.absorbs
         test = overall_test(fit, spans_constant) if by_wald else test._replace(chi_square=m["ess"] / fit.dispersion)
     own_df = {"f_df": test.df_resid} if fit.covariance.has_own_df else {}
+    own_df |= {} if fit.solution.penalty is None else {"tested_df": test.df}
     return replace(fit, measures={**m, "fvalue": test.chi_square / max(test.df, 1), "f_pvalue": test.p, **own_df})
 
 
@@ -189,7 +195,7 @@ def total_squares(learned: Learned, solved: Solved, gram: Gram) -> Real:
 
 
 def _measures(learned: Learned, solved: Solved, total: Real) -> dict[str, float]:
-    nobs, rank, tss = learned.nobs, solved.solution.total_rank, float(rounded(total))
+    nobs, rank, tss = learned.nobs, solved.solution.freedom, float(rounded(total))
     df_model, df_resid = rank - solved.spans_constant, nobs - rank
     rss = 0.0 if solved.exact or not df_resid else float(rounded(solved.rss))
     explained = (max(float(rounded(total - solved.rss)), 0.0) if df_model else 0.0) if rss else tss
@@ -197,7 +203,7 @@ def _measures(learned: Learned, solved: Solved, total: Real) -> dict[str, float]
     found = measures_of_squares(rss, explained, nobs, rank, solved.spans_constant, log_weights)
     within = {}
     if learned.frame.design.absorbs:
-        df_model = len(solved.solution.slopes)
+        df_model = len(solved.solution.slopes) - solved.solution.total_rank + rank
         within["rsquared_within"] = (
             (1 - rss / left if (left := solved.matrix[-1, -1]) > 0 else math.nan) if df_model else 0.0
         )
@@ -205,7 +211,7 @@ def _measures(learned: Learned, solved: Solved, total: Real) -> dict[str, float]
 
 
 def measures_of_squares(
-    rss: Any, explained: Any, nobs: Any, rank: int, constant: bool, log_weights: Any
+    rss: Any, explained: Any, nobs: Any, rank: float, constant: bool, log_weights: Any
 ) -> dict[str, Any]:
     """For one fit, or for arrays of them."""
     with np.errstate(all="ignore"):
@@ -223,7 +229,7 @@ def measures_of_squares(
         }
 
 
-def _notes(solved: Solved, df_resid: int, rss: float) -> Iterator[Note]:
+def _notes(solved: Solved, df_resid: float, rss: float) -> Iterator[Note]:
     if not df_resid:
         yield SATURATED
     elif not rss:

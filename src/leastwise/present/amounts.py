@@ -30,8 +30,10 @@ def amount_text(subject: Subject, estimate: Estimates, alone: bool) -> str:
     width = _shown(subject, upper) - _shown(subject, lower)
     # Two digits of the interval's half-width, and no fewer than three of the figure itself where that is not tiny.
     scale = min(5 * width, max(abs(_shown(subject, value)), width / 2)) if width > 0 else None
+    if scale is None and subject.scale.ratio:  # Enough to tell it from 1.
+        scale = min(10 * abs(math.expm1(min(value, 700))), _shown(subject, value)) or None
     text = size_text(subject, value, scale)
-    text += provided(alone and not subject.scale.ratio and not subject.log_rate, " on average")
+    text += provided(alone and not (subject.scale.ratio or subject.log_rate or subject.scale.summary), " on average")
     if not upper > lower:
         return text
     ends = _ends_text(subject, lower, upper, scale)

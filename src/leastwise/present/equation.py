@@ -30,14 +30,21 @@ def _parts(subject: Subject) -> Iterator[str]:
     own, reaches = fit.slopes[fit.part], _reaches(subject)
     values, errors = own.estimates.known, fit.covariance.se(own.estimates)
     for term, span in own.terms.items():
+        if any(variable.spline for variable in term):
+            yield f"+ (the curve {term_label(term)})"
+            continue
         if len(span) > _MOST_IN_A_TERM:
             yield f"+ (one of {len(span):,} values for {term_label(term)})"
             continue
         for at in span:
             name, value, se = own.names[at], values[at], errors[at]
-            if not np.isnan(value):
+            if not np.isnan(value) and (value or not fit.covariance.withheld):
                 enough = 10 * math.sqrt(fit.dispersion) / (reaches.get(name) or 1)
-                size = figure(abs(value), min(abs(value), 10 * se, enough) if se > 0 else 0, 4)
+                size = figure(
+                    abs(value),
+                    min(abs(value), 10 * se, enough) if se > 0 else None if fit.covariance.withheld else 0,
+                    4,
+                )
                 yield f"{'-' if value < 0 else '+'} {size}{provided(term, f' × {name}')}"
     for label in design.grouping_labels:
         yield f"+ (the effect of {label})"
@@ -50,7 +57,10 @@ def _parts(subject: Subject) -> Iterator[str]:
 def _reaches(subject: Subject) -> dict[str, float]:
     """How large each column gets."""
     design, rows = subject.fit.design, subject.sample.rows
-    atoms = [float(np.abs(rows.evaluated(atom)).max()) for atom in design.structure.predictor_atoms]
+    atoms = [
+        1.0 if atom.kind == "basis" else float(np.abs(rows.evaluated(atom)).max())
+        for atom in design.structure.predictor_atoms
+    ]
     return {
         column.name: math.prod(atoms[atom] ** power for atom, power in design.structure.features[column.feature])
         for column in design.columns
@@ -65,10 +75,14 @@ def intercept_meaning(subject: Subject) -> str:
             f"The intercept is the prediction where {listed(outside, 3)}, which lies outside the data, "
             "so it has no meaning by itself."
         )
+    if fit.design.formula.every_level and fit.design.factors:
+        return "Every level has a coefficient of its own, so the intercept is only what those are added to."
     for factor in fit.design.factors:
         level = "averaged over its levels" if factor.variable.sum_coded else factor.levels[factor.reference]
         conditions[f"{naming.label(factor.name)} is {level}"] = True
-    what = f"average {subject.formula.outcome.label if subject.log_rate else subject.outcome}"
+    what = (
+        f"{subject.scale.summary or 'average'} {subject.formula.outcome.label if subject.log_rate else subject.outcome}"
+    )
     if subject.predictor:
         what = subject.predictor
     if offset := subject.formula.offset:
@@ -80,6 +94,11 @@ def intercept_meaning(subject: Subject) -> str:
 
 def _at_zero(subject: Subject, atom: Expression) -> tuple[str, bool]:
     """What it means for an atom to be zero, and whether that lies within the data."""
+    if atom.kind == "basis":
+        spline, name = subject.fit.design.learned[atom.operands[0]], subject.naming.of(atom.operands[0].operands[0])
+        if spline.basis.kind == "s":
+            return f"the curve in {name} is at its {'start' if spline.means is None else 'average'}", True
+        return f"{name} is {'at its least' if spline.basis.boundary is None else 'at its lower boundary'}", True
     if atom.kind == "poly":
         return "the polynomial terms are 0", True
     if atom.kind in ("center", "scale", "standardize"):

@@ -87,7 +87,7 @@ def _adjustment(split: Split) -> str:
 
 
 def _importance(subject: Subject) -> Iterator[str]:
-    if len(subject.formula.predictors) < 2:
+    if len(subject.formula.predictors) < 2 or not subject.fit.tells_shares:
         return
     exact = subject.fit.data_alone.can("sums of squares")
     known = [(name, share) for name, share in unique_shares(subject.fit.data_alone).items() if not math.isnan(share)]

@@ -10,12 +10,14 @@ from leastwise.contract.answers import Answer, Through
 from leastwise.contract.fit import Fit
 from leastwise.design.coding import Factor
 from leastwise.design.frame import ModelFrame
+from leastwise.engine.curves import STRAIGHT, curves_of
 from leastwise.engine.estimates import Estimates
-from leastwise.formula import Formula, Variable, term_columns
-from leastwise.inference.anova import unique_shares
+from leastwise.formula import Expression, Formula, Variable, term_columns
+from leastwise.inference.anova import ranked_predictors
 from leastwise.inference.averages import average, has_effects, has_too_many_levels, numeric_predictors
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.amounts import amount_text, points_text, size_text
+from leastwise.present.shapes import shape_text
 from leastwise.present.subject import Subject
 from leastwise.present.text import capitalised, short
 from leastwise.wording import counted, listed, provided
@@ -27,6 +29,7 @@ _SHORT_TIMES = {"hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
 _CAVEATS = {
     "linearity": " The linearity check shows that this is only an average, which does not hold throughout.",
     "influence": " This depends on very few rows: see the influence check.",
+    "leverage": " This depends on very few rows: see the leverage check.",
     "proportional_odds": " This is only an average over the cuts: see the proportional_odds check.",
     "instruments": " This rests on doubtful instruments: see that check.",
     "collinearity": " Its effect is hard to tell apart from those of the predictors that it overlaps with.",
@@ -46,10 +49,13 @@ _ANYWHERE = _Case("", {})
 def relations(subject: Subject, most: int) -> list[str]:
     """On the `most` variables that explain the most, in the formula's order."""
     names, parts = subject.formula.predictors, subject.parts[:_MOST_LEVELS]
-    chosen = set(list(unique_shares(subject.fit.data_alone))[:most] if len(names) > most else names)
+    chosen = set(
+        ranked_predictors(subject.fit)[:most] if len(names) > most or subject.fit.ranking is not None else names
+    )
     sentences = [text for name in names if name in chosen for part in parts for text in _sentences(part, name)]
-    if len(names) > most:
-        sentences.append(f"Not described here: {counted(len(names) - most, 'other predictor')}, explaining less.")
+    if rest := len(names) - len(chosen):
+        why = "explaining less" if subject.fit.ranking is None else "weighing less or nothing"
+        sentences.append(f"Not described here: {counted(rest, 'other predictor')}, {why}.")
     if len(subject.parts) > len(parts):
         sentences.append(f"Not described here: {counted(len(subject.parts) - len(parts), 'other outcome')}.")
     return sentences
@@ -65,7 +71,8 @@ def _sentences(subject: Subject, name: str) -> Iterator[str]:
     if name in numeric_predictors(design):
         uses = {variable for variable in design.formula.variables if name in variable.columns}
         partners = _partners(design.formula, uses - {*design.structure.factors}, [name])
-        yield _framed(subject, name, partners, _slope(subject, name, partners))
+        describe = _shape if any(_bends(subject.fit, variable) for variable in uses) else _slope
+        yield _framed(subject, name, partners, describe(subject, name, partners))
     for at, factor in enumerate(design.factors):
         if name == factor.variable.columns[0] and has_effects(design, factor) and _can_describe(subject.fit, factor):
             partners = _partners(design.formula, {factor.variable}, factor.variable.columns)
@@ -96,7 +103,9 @@ def _framed(subject: Subject, name: str, partners: Sequence[str], statement: str
         statement = f"{subject.fit.held_equal}{' and' if others else ','} {statement}"
     serious = subject.findings.having("matters")
     caveats = [_CAVEATS[found.name] for found in serious if name in found.variables and found.name in _CAVEATS]
-    if any(found.name in ("independence", "spread", "dispersion", "random_slopes") for found in serious):
+    if subject.with_intervals and any(
+        found.name in ("independence", "spread", "dispersion", "random_slopes") for found in serious
+    ):
         caveats.append(" The interval is in doubt: see the checks.")
     return capitalised(statement) + next(iter(caveats), "")
 
@@ -119,6 +128,25 @@ def _averaged(subject: Subject, partners: Sequence[str], case: _Case) -> tuple[l
     return over, subject.frame() if over or subject.scale.averaged else subject.sample.frame
 
 
+def _bends(fit: Fit, variable: Variable) -> bool:
+    if not variable.is_smooth:
+        return variable.spline is not None
+    return any(curve.edf(fit.solution) > STRAIGHT for curve in curves_of(fit.design) if curve.variable == variable)
+
+
+def _shape(subject: Subject, name: str, partners: list[str]) -> str:
+    label, cases = subject.naming.label(name), _cases(subject, partners[0]) if partners else []
+    what = subject.changed if subject.scale.averaged or not subject.predictor else subject.predictor
+    what = f"{provided(what != subject.outcome, 'the ')}{what}"
+    if not partners:
+        return f"{what} {shape_text(subject, name, {})}."
+    others = partners[bool(cases) :]
+    opening = f"the model lets the curve of {what} along {label} differ with {_labels(subject, partners)}"
+    opening += provided(others, f", and it is told here at a typical {_labels(subject, others)}")
+    shapes = (f"{case.text} it {shape_text(subject, name, case.held)}.".strip() for case in cases or [_ANYWHERE])
+    return f"{opening}. {' '.join(map(capitalised, shapes))}"
+
+
 def _slope(subject: Subject, name: str, partners: list[str]) -> str:
     fit, label, typical = subject.fit, subject.naming.label(name), subject.typical(name)
 
@@ -132,9 +160,12 @@ def _slope(subject: Subject, name: str, partners: list[str]) -> str:
     probes = np.array([*typical, *fit.ranges[name]])
     probed = Estimates.stacked([slope(subject.sample.frame, {name: x}, Through.linear(fit.solution)) for x in probes])
     step, change = _step(subject, name, float(np.abs(probed.value).max()))
-    cases, forms = [_ANYWHERE], []
-    if not _all_alike(probed.gradient):
-        if probes.min() > 0 and _all_alike(probed.gradient * probes[:, None]):
+    cases, forms, opening = [_ANYWHERE], [], ""
+    form = probed.value[:, None] if fit.covariance.withheld else probed.gradient
+    if any(own.is_smooth and own.expression == Expression("column", value=name) for own in subject.formula.variables):
+        opening = "" if partners else f"the curve in {label} comes out as a straight line: "
+    elif not _all_alike(form):
+        if probes.min() > 0 and _all_alike(form * probes[:, None]):
             step, change, cases = typical[0] * math.log(1.1), f"10% more {label}", [_Case("", {name: typical[0]})]
         else:
             cases = [_Case(f" at {subject.value_text(name, x, 3)}", {name: x}) for x in typical]
@@ -150,7 +181,7 @@ def _slope(subject: Subject, name: str, partners: list[str]) -> str:
     )
     if (chance := fit.told_chance) and cases == [_ANYWHERE] and probed.estimable.all():
         amounts += _slope_in_points(subject, chance, name, step, probed.value[0])
-    opening = provided(forms, f"the model lets the relation with {label} {' and '.join(forms)}: ")
+    opening += provided(forms, f"the model lets the relation with {label} {' and '.join(forms)}: ")
     return f"{opening}{provided(over, f'averaged over {_labels(subject, over)}, ')}{change} goes with {amounts}."
 
 

@@ -61,7 +61,11 @@ def report(subject: Subject, command: str) -> str:
 def _coefficients(subject: Subject) -> list[list[str]]:
     """A page has no room for a coefficient's interval beside its ratio's."""
     rows = summary.coefficient_rows(subject.fit, subject.alpha)
-    return [row[: len(rows[0]) - 2] + row[len(rows[0]) - 1 :] for row in rows] if subject.scale.ratio else rows
+    return (
+        [row[: len(rows[0]) - 2] + row[len(rows[0]) - 1 :] for row in rows]
+        if subject.scale.ratio and len(rows[0]) > 3
+        else rows
+    )
 
 
 def _printable(value: Any) -> Any:
@@ -99,6 +103,11 @@ def _validation(subject: Subject) -> Iterator[str]:
             f"{start} An event was ranked above a non-event {share_text(found.auc)} of the time (AUC "
             f"{found.auc:.3f}). The Brier score was {found.brier:.3f} and the log loss {found.log_loss:.3f}."
         )
+    elif fit.share_below is not None:
+        yield (
+            f"{start} {share_text(found.below)} of them lay below their prediction, where {100 * fit.share_below:g}% "
+            f"is due. The mean pinball loss was {figure(found.pinball)}."
+        )
     else:
         unit = subject.naming.unit_of(fit.untransformed)
         rmse, mae = (with_unit(figure(error, None, 3, ","), unit) for error in (found.rmse, found.mae))
@@ -117,8 +126,12 @@ def _methods(subject: Subject) -> Iterator[str]:
     if fit.dropped:
         dropped = counted(fit.dropped, "row")
         yield f"Another {dropped} did not count, for the reasons under Limits; no value was imputed."
+    if subject.formula.smooths:
+        yield "Each smooth is a cubic spline whose penalty on roughness was chosen by REML. Its test is approximate."
     yield from fit.method_details()
-    if fit.covariance.credible:
+    if fit.covariance.withheld:
+        yield fit.covariance.withheld
+    elif fit.covariance.credible:
         yield f"Intervals are equal-tailed {subject.level} credible intervals."
     else:
         df = fit.covariance.df

@@ -7,8 +7,10 @@ from itertools import chain
 import numpy as np
 
 from leastwise.contract.fit import Fit, Parameters
+from leastwise.engine.curves import curves_of
 from leastwise.errors import LeastwiseError
 from leastwise.formula import term_label
+from leastwise.inference.anova import curve_test
 from leastwise.present.documents import WRITERS
 from leastwise.present.text import Naming, Shown, aligned, figure, html_paragraphs, html_table
 from leastwise.wording import listed, printable, provided
@@ -94,13 +96,21 @@ def _remarks(fits: Sequence[Fit]) -> Iterator[str]:
 def _cells(fit: Fit, own: Parameters) -> dict[str, tuple[str, str]]:
     cells, names = {}, own.full_names
     for term, span in (own.terms or {(): range(len(names))}).items():
+        if curves := [curve for curve in curves_of(fit.design) if curve.term == term]:
+            edf = sum(curve.edf(fit.solution) for curve in curves)
+            cells[term_label(term)] = f"curve{_stars(curve_test(fit, curves).p)}", f"({edf:.1f} df)"
+            continue
         if len(span) > _MOST_IN_A_TERM:
             cells[own.prefix + term_label(term) if term else own.heading] = (f"{len(span):,} coefficients", "")
             continue
         found = fit.covariance.table(own.estimates[span], 0.05)
         for row, at in enumerate(span):
             value, se = found["estimate"][row], found["se"][row]
-            stars = "*" * sum(bool(found["p"][row] < bar) for bar in (0.05, 0.01, 0.001)) if "p" in found else ""
+            stars = _stars(found["p"][row]) if "p" in found else ""
             estimate = "aliased" if np.isnan(value) else figure(value, se) + stars
             cells[names[at]] = estimate, provided(not np.isnan(se), f"({figure(se)})")
     return cells
+
+
+def _stars(p: float) -> str:
+    return "*" * sum(bool(p < bar) for bar in (0.05, 0.01, 0.001))

@@ -15,6 +15,7 @@ from leastwise.diagnostics.sample import Examination, Sample
 from leastwise.formula import Formula
 from leastwise.present.text import Naming, level_text, short, with_unit
 from leastwise.sources.cells.dates import date_text
+from leastwise.wording import provided
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Subject:
         return level_text(self.alpha)
 
     @property
+    def with_intervals(self) -> str:
+        """For a plot's title."""
+        return provided(not self.fit.covariance.withheld, f", with {self.level} intervals")
+
+    @property
     def parts(self) -> list["Subject"]:
         """One for each linear predictor."""
         return [replace(self, fit=part) for part in self.fit.parts]
@@ -71,7 +77,9 @@ class Subject:
     @property
     def changed(self) -> str:
         """What a difference is a difference in."""
-        return f"probability of {self.outcome}" if self.fit.outcome_kind == "event" else self.outcome
+        if self.fit.outcome_kind == "event":
+            return f"probability of {self.outcome}"
+        return f"{self.scale.summary} {self.outcome}".lstrip()
 
     @property
     def predictor(self) -> str:

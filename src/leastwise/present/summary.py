@@ -1,13 +1,16 @@
 """A fit on one screen."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from leastwise.contract.fit import Fit, Parameters
 from leastwise.diagnostics.findings import VERDICTS, Findings
+from leastwise.engine.curves import STRAIGHT, Curve, curves_of
 from leastwise.errors import Note
-from leastwise.formula import term_label
+from leastwise.formula import term_columns, term_label
+from leastwise.inference.anova import curve_test, ranked_predictors
 from leastwise.present.text import (
     Naming,
     Shown,
@@ -18,9 +21,9 @@ from leastwise.present.text import (
     level_text,
     wrapped,
 )
-from leastwise.wording import counted, df_text, listed, p_figure, printable, provided
+from leastwise.wording import counted, df_text, listed, p_figure, p_text, printable, provided
 
-_MOST_IN_A_TERM, _MOST_ROWS = 12, 60
+_MOST_IN_A_TERM, _MOST_ROWS, _MOST_BARE = 12, 60, 30
 
 
 def setting(fit: Fit) -> Iterator[str]:
@@ -47,6 +50,8 @@ def setting(fit: Fit) -> Iterator[str]:
 def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
     """A header, then a row for each coefficient. A term with many is collapsed into one remark."""
     level, ratio, every = level_text(alpha), fit.effect_scale.ratio, fit.parameters
+    if fit.covariance.withheld:
+        return _bare_rows(fit)
     if fit.covariance.credible:
         header = ["posterior", "sd", f"{level} credible interval"]
     else:
@@ -64,6 +69,10 @@ def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
         rows += [[f"{own.heading}:"]] if own.heading else []
         spans = {term_label(term): span for term, span in own.terms.items()} or {own.heading: range(len(own.names))}
         for label, span in spans.items():
+            if own.terms and (curves := [curve for curve in curves_of(fit.design) if term_label(curve.term) == label]):
+                rows += ([_curve_line(fit, curve)] for curve in curves)
+                left -= len(span)
+                continue
             if len(rows) > _MOST_ROWS:
                 return [*rows, [f"... and {left:,} more: see params, or --json"]]
             left -= len(span)
@@ -77,6 +86,34 @@ def coefficient_rows(fit: Fit, alpha: float) -> list[list[str]]:
     return rows
 
 
+def _bare_rows(fit: Fit) -> list[list[str]]:
+    """The coefficients that are not 0; of many, those of the weightiest predictors."""
+    design, values, ratio = fit.design, fit.coefficients.known, fit.effect_scale.ratio
+    place = {name: at for at, name in enumerate(ranked_predictors(fit))}
+    used = np.flatnonzero(values).tolist()
+    shown = sorted(
+        sorted(used, key=lambda at: min((place[name] for name in term_columns(design.columns[at].term)), default=-1))[
+            :_MOST_BARE
+        ]
+    )
+    rows = [["", "estimate", *[ratio] * bool(ratio)]]
+    for at in shown:
+        ratios = [provided(design.columns[at].term, figure(math.exp(min(values[at], 700)), None, 4))] * bool(ratio)
+        rows.append([design.names[at], figure(values[at], None, 4), *ratios])
+    rows += [[f"... and {len(used) - len(shown):,} that weigh less: see params, or --json"]] * (len(used) > len(shown))
+    zeros = [design.names[at] for at in np.flatnonzero(values == 0)]
+    return rows + [[f"Set to 0: {listed(zeros, 5)}"]] * bool(zeros)
+
+
+def _curve_line(fit: Fit, curve: Curve) -> str:
+    edf, (size, df, _) = curve.edf(fit.solution), (test := curve_test(fit, [curve]))
+    statistic = f"F = {figure(size / df)}" if fit.estimates_dispersion else f"chi-square = {figure(size)}"
+    shape = "a curve" if edf > STRAIGHT else "a straight line"
+    return (
+        f"{curve.name}: {shape}, with {edf:.1f} effective df{provided(size >= 0, f'; {statistic}, {p_text(test.p)}')}"
+    )
+
+
 def _shows_df(fit: Fit) -> bool:
     return fit.covariance.has_own_df and fit.covariance.df < np.inf
 
@@ -88,15 +125,17 @@ def _cells(fit: Fit, own: Parameters, at: int, alpha: float) -> list[str]:
     cells += [figure(value, se), figure(se)]
     interval, has_ratio = provided(se > 0, f"{figure(lower, se)} to {figure(upper, se)}"), bool(fit.effect_scale.ratio)
     if fit.covariance.credible:
-        return [*cells, interval]
+        return [*cells, interval, *[_ratio_cell(own, at, [value, lower, upper], se)] * has_ratio]
     if not se > 0:
         return [*cells, *[""] * (2 + has_ratio + _shows_df(fit)), provided(np.isnan(value), "aliased")]
     cells += [df_text(found["df"])] if _shows_df(fit) else []
     cells += [figure(found["statistic"], 1), p_figure(found["p"]), interval]
-    if has_ratio:
-        ratio, low, high = (figure(x, x * min(10 * se, 1)) for x in np.exp(np.minimum([value, lower, upper], 700)))
-        cells.append(provided(own.terms and own.names[at] != "Intercept", f"{ratio} ({low} to {high})"))
-    return cells
+    return cells + [_ratio_cell(own, at, [value, lower, upper], se)] * has_ratio
+
+
+def _ratio_cell(own: Parameters, at: int, logs: list[float], se: float) -> str:
+    ratio, low, high = (figure(x, x * min(10 * se, 1)) for x in np.exp(np.minimum(logs, 700)))
+    return provided(own.terms and own.names[at] != "Intercept" and se > 0, f"{ratio} ({low} to {high})")
 
 
 def fit_lines(fit: Fit, naming: Naming) -> Iterator[str]:

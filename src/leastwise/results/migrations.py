@@ -15,9 +15,29 @@ _RENAMED = {"levels": "groups", "blind_levels": "blind_groups"}
 
 
 def upgraded(model: dict[str, Any], version: int) -> dict[str, Any]:
-    for step in (_from_one, _from_two)[version - 1 :]:
+    for step in (_from_one, _from_two, _from_three)[version - 1 :]:
         model = step(model)
     return model
+
+
+def _from_three(model: dict[str, Any]) -> dict[str, Any]:
+    if groups := model.get("per_group"):
+        singles = [(group, _from_three(own)) for group, own in groups["singles"]]
+        design = groups["design"] and _design_from_three(groups["design"])
+        return {"per_group": groups | {"design": design, "singles": singles}}
+    return _design_from_three(model) | {"fit": _fit_from_three(model["fit"])}
+
+
+def _design_from_three(old: dict[str, Any]) -> dict[str, Any]:
+    return old | {"splines": (), "every_level": False, "sides": list(map(_design_from_three, old["sides"]))}
+
+
+def _fit_from_three(old: dict[str, Any]) -> dict[str, Any]:
+    def held(kind: str, value: Any) -> Any:
+        return _fit_from_three(value) if kind == "fit" else value | {"penalty": None} if kind == "solution" else value
+
+    state = {name: {kind: held(kind, value) for kind, value in own.items()} for name, own in old["state"].items()}
+    return old | {"solutions": [held("solution", own) for own in old["solutions"]], "state": state}
 
 
 def _from_two(model: dict[str, Any]) -> dict[str, Any]:

@@ -132,6 +132,15 @@ class Result(Predicting):
     def _intervals(self, ends: tuple[Array, Array]) -> DataFrame:
         return pandas().DataFrame(np.column_stack(ends), index=self._names.view())
 
+    def _ratios(self, kind: str, alpha: float, ends: tuple[Array, Array] | None = None) -> DataFrame:
+        """The coefficients and their intervals, exponentiated. The tests stay those of the coefficients."""
+        if not self._fit.effect_scale.ratio or (kind == "odds") != self._fit.effect_scale.ratio.startswith("odds"):
+            raise MissingMemberError(f"With this link the coefficients give no {kind} ratios. Use effects().")
+        found = self._fit.covariance.table(self._estimates, alpha)
+        with np.errstate(over="ignore"):
+            ratio, lower, upper = np.exp([found["estimate"], *(ends or (found["ci_lower"], found["ci_upper"]))])
+        return self._table(found | {"estimate": ratio, "se": found["se"] * ratio, "ci_lower": lower, "ci_upper": upper})
+
     def _per_row(self, name: str, compute: Callable[[Rows], Columns]) -> Any:
         """`compute` gives a column for each outcome. If there is only one, it is returned alone."""
         if len(outcomes := list(self._fit.answers())) > 1:
@@ -164,8 +173,8 @@ class Result(Predicting):
         return self._fit.nobs
 
     @property
-    def df_resid(self) -> int:
-        """Rows less the coefficients that could be estimated."""
+    def df_resid(self) -> float:
+        """Rows less the coefficients that could be estimated, of which a smooth counts only its `edf`."""
         return self._fit.df_resid
 
     @property
@@ -322,7 +331,7 @@ def loaded(fit: Fit, naming: Naming, largest: float) -> Result:
 
 
 def _residuals(fit: Fit, rows: Rows) -> Columns:
-    if fit.outcome_kind != "category":
+    if fit.outcome_kind != "category" and fit.answers()[""].draws is None:
         return {"": fit.observe(rows).residual}
     return {outcome: answer.observed(rows) - answer(rows) for outcome, answer in fit.answers().items()}
 

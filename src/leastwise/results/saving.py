@@ -13,19 +13,21 @@ from leastwise.design.design import Design
 from leastwise.design.expressions import Recurrence
 from leastwise.design.grouping import Grouping
 from leastwise.design.moments import Gram
+from leastwise.design.splines import Spline
 from leastwise.design.structure import structure_of
 from leastwise.engine.absorption import Links
 from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, FactorEffects, GroupEffects
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import Formula, parse, side_formula, with_exposure
+from leastwise.formula import Expression, Formula, parse, side_formula, with_exposure
+from leastwise.formula.parser import with_every_level, with_sizes
 from leastwise.present.text import Naming
 from leastwise.results.migrations import upgraded
 from leastwise.results.tags import decoded, encoded
 from leastwise.sources import Column
 from leastwise.uncertainty.covariance import COVARIANCES, Covariance, Unread
 
-FORMAT, VERSION = "leastwise model", 3
+FORMAT, VERSION = "leastwise model", 4
 T = TypeVar("T")
 _SHARED = {own.name for own in fields(Fit)}
 
@@ -59,6 +61,8 @@ def design_fields(design: Design) -> dict[str, Any]:
         "texts": [(name, asdict(column)) for name, column in design.texts.items()],
         "levels": [factor.levels for factor in design.factors],
         "transforms": [design.learned[inner] for inner in design.structure.to_learn],
+        "splines": [(design.learned[own].knots, design.learned[own].means) for own in _splines(design.formula)],
+        "every_level": design.formula.every_level,
         "centres": design.centres,
         "roundings": design.roundings,
         "eliminates": design.eliminated is not None,
@@ -66,6 +70,10 @@ def design_fields(design: Design) -> dict[str, Any]:
         "groupings": [{"levels": [factor.levels for factor in own.factors], "keys": own.keys} for own in groupings],
         "sides": list(map(design_fields, design.sides)),
     }
+
+
+def _splines(formula: Formula) -> list[Expression]:
+    return [variable.spline for variable in formula.variables if variable.spline]
 
 
 def _fit_fields(fit: Fit) -> dict[str, Any]:
@@ -101,7 +109,7 @@ def _solution_fields(solution: Solution) -> dict[str, Any]:
     elif isinstance(groups, FactorEffects):
         table = groups.table if groups.means is None else groups.table[:, :1]
         saved = {"table": table, "variance": groups.variance, "means": groups.means}
-    return {"table": solution.table, "kept": solution.kept, "groups": saved}
+    return {"table": solution.table, "kept": solution.kept, "groups": saved, "penalty": solution.penalty}
 
 
 def loads(text: bytes, where: str, build: Callable[[dict[str, Any]], T]) -> T:
@@ -140,13 +148,16 @@ def design_from(saved: dict[str, Any], formula: Formula | None = None) -> Design
     numbers = {name: Column(**column) for name, column in saved["numbers"]}
     texts = {name: Column(**column) for name, column in saved["texts"]}
     formula = formula or with_exposure(parse(saved["formula"], saved["dot"] or ()), saved["exposure"])
-    structure = structure_of(formula, frozenset(numbers))
+    splines = {own: Spline(own.value, *state) for own, state in zip(_splines(formula), saved["splines"], strict=True)}
+    formula = with_sizes(formula, tuple((own, splines[own.spline].size) for own in formula.smooths if own.spline))
+    structure = structure_of(with_every_level(formula) if saved["every_level"] else formula, frozenset(numbers))
+    transforms = zip(structure.to_learn, saved["transforms"], strict=True)
     design = Design(
         structure,
         numbers,
         texts,
         tuple(Factor(*pair) for pair in zip(structure.factors, saved["levels"], strict=True)),
-        {inner: Recurrence(*state) for inner, state in zip(structure.to_learn, saved["transforms"], strict=True)},
+        {inner: Recurrence(*state) for inner, state in transforms} | splines,
         saved["centres"],
         saved["roundings"],
         saved["eliminates"],
@@ -193,7 +204,7 @@ def _solution(saved: dict[str, Any], design: Design) -> Solution:
         groups = FactorEffects(design, own["table"], own["variance"])
     elif own:
         groups = FactorEffects.of(design, own["means"], own["variance"], saved["table"]).at(own["table"][:, 0])
-    return Solution(design, saved["table"], saved["kept"], groups)
+    return Solution(design, saved["table"], saved["kept"], groups, saved["penalty"])
 
 
 def _checksum(model: Any) -> str:

@@ -41,6 +41,7 @@ class Covariance:
 
     kind: ClassVar[str] = ""  # A subclass gives its own, under which it is saved.
     has_own_df: ClassVar[bool] = False  # Whether each estimate has degrees of freedom of its own.
+    withheld: ClassVar[str] = ""  # Why there are no errors at all.
     credible: ClassVar[bool] = False  # Whether intervals are a posterior's, with no tests to go with them.
 
     name: str
@@ -67,7 +68,7 @@ class Covariance:
 
     @property
     def robust(self) -> bool:
-        return self.name != "classical" and not self.credible
+        return self.name != "classical" and not self.credible and not self.withheld
 
     @property
     def width(self) -> int:
@@ -222,11 +223,19 @@ def critical_value(alpha: float, df: Any) -> Any:
     return -(special.ndtri(alpha / 2) if np.all(df == math.inf) else special.stdtrit(df, alpha / 2))
 
 
+def without_tests(table: Columns) -> Columns:
+    return {name: own for name, own in table.items() if name not in ("statistic", "p")}
+
+
+def normal_density(x: Array, mean: Any, sd: Any) -> Array:
+    return np.asarray(np.exp(-np.square((x - mean) / sd) / 2) / (sd * math.sqrt(2 * math.pi)))
+
+
 def diagonal_pair(values: Array) -> tuple[Any, Any]:
     return sparse().diags_array(values, format="csr"), sparse().eye_array(len(values), format="csr")
 
 
-def joint_p(chi_square: float, df: int, df_resid: float) -> float:
+def joint_p(chi_square: float, df: float, df_resid: float) -> float:
     """From the F distribution, or the chi-square if `df_resid` is infinite."""
     if not df or not df_resid > 0:
         return math.nan

@@ -10,7 +10,7 @@ from scipy import special
 from leastwise.engine.estimates import Estimates
 from leastwise.errors import require_alpha
 from leastwise.numerics.doubledouble import Array
-from leastwise.uncertainty.covariance import Columns, Covariance
+from leastwise.uncertainty.covariance import Columns, Covariance, normal_density, without_tests
 
 
 def _empty() -> Array:
@@ -71,12 +71,15 @@ class Posterior(Covariance, kind="posterior"):
         return np.asarray(guess)
 
     def table(self, estimates: Estimates, alpha: float) -> Columns:
-        table = super().table(estimates, alpha)
-        del table["statistic"], table["p"]
-        return table
+        return without_tests(super().table(estimates, alpha))
 
-    def draws(self, estimates: Estimates, count: int, seed: int) -> tuple[Array, Array]:
-        """Joint draws of the estimates, and of sigma."""
+    def density(self, estimate: Estimates, x: Array) -> Array:
+        """Of one quantity."""
+        offsets, spreads = self.components(estimate)
+        return np.asarray(normal_density(x[:, None], estimate.value[0] + offsets, spreads) @ self.masses)
+
+    def draws(self, estimates: Estimates, count: int, seed: int) -> Array:
+        """Joint draws of the estimates, and in the last column of sigma."""
         random = np.random.default_rng(seed)
         # Within a node's cell sigma is spread evenly, and the normal's parameters are interpolated.
         nodes = len(self.masses)
@@ -87,4 +90,4 @@ class Posterior(Covariance, kind="posterior"):
             t[node] * (1 - share) + t[node + 1] * share for t in (self.offsets, self.variances, self.sigmas[:, None])
         )
         errors = offsets + np.sqrt(variances) * random.standard_normal(offsets.shape)
-        return estimates.known + errors @ (estimates.gradient @ self.axes).T, sigmas[:, 0]
+        return np.hstack([estimates.known + errors @ (estimates.gradient @ self.axes).T, sigmas])

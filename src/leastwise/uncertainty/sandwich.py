@@ -71,7 +71,7 @@ class Sandwich:
     def _meat(self, fit: Scored, frame: ModelFrame) -> _Meat:
         if self.guarded:
             return _Meat(
-                fit, "robust", fit.df_resid, 1.0, partial(_guarded, fit.solution.total_rank / fit.nobs, fit.scatter)
+                fit, "robust", fit.df_resid, 1.0, partial(_guarded, fit.solution.freedom / fit.nobs, fit.scatter)
             )
         if self.survey:  # A row that was dropped was still sampled.
             return _Meat(fit, "survey", fit.df_resid, frame.source.size / (frame.source.size - 1), None)

@@ -210,7 +210,7 @@ def _fit_batch(found: GroupFits, rows: GroupRows) -> bool:
         or () not in formula.terms
     ):
         return False
-    if structure_of(formula, frozenset(rows.source.numbers)).to_learn:
+    if (structure := structure_of(formula, frozenset(rows.source.numbers))).to_learn or structure.splines:
         return False
     try:
         learned = learn(

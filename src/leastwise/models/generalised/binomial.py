@@ -25,6 +25,7 @@ from leastwise.engine.links import Link
 from leastwise.engine.newton import Newton, Optimum
 from leastwise.engine.observed import Observed
 from leastwise.engine.separation import Separation
+from leastwise.engine.smoothing import Dispersion
 from leastwise.engine.solution import Point, Solution
 from leastwise.engine.solve import Solved
 from leastwise.errors import LeastwiseError, Note, SeparationError
@@ -36,7 +37,7 @@ from leastwise.models.generalised.glm_fit import GeneralisedResult, GlmFit, Inte
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.subject import Subject
 from leastwise.sources import Need, Source
-from leastwise.wording import counted, provided, significant
+from leastwise.wording import counted, df_text, provided, significant
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -70,10 +71,6 @@ class BinomialFit(GlmFit):
     @property
     def trials(self) -> Expression | None:
         return self.model.trials_of(self.design.formula)
-
-    @property
-    def family(self) -> Family:
-        return self.model.family_for(self.design.formula)
 
     def can(self, capability: Capability) -> bool:
         return super().can(capability) and (capability != "intervals for a new row" or bool(self.trials))
@@ -180,7 +177,7 @@ class BinomialFit(GlmFit):
         return deviance_removed(self, is_mcfaddens=not self.trials)
 
     def method(self) -> str:
-        kind = "Firth's penalised" if self.model.firth else "maximum"
+        kind = "Firth's penalised" if self.model.firth else self.estimator
         return f"{kind} likelihood, with a {self.family.link.name} link"
 
     def remarks(self) -> Iterator[str]:
@@ -228,6 +225,8 @@ class Binomial(Glm, name="logit", family="binomial"):
         outcome = formula.outcome
         if self.firth and formula.absorbed:
             raise LeastwiseError("Firth's penalty does not go with absorbed factors. Write them as terms, with C().")
+        if self.firth and formula.smooths:
+            raise LeastwiseError("Firth's penalty does not go with s(). Write a spline, such as ns(x, 4).")
         if self.trials and outcome.trials:
             raise LeastwiseError(f"{outcome.label} and trials each give the number of trials. Drop one.")
         if self.trials_of(formula) and self.event is not None:
@@ -254,14 +253,18 @@ class Binomial(Glm, name="logit", family="binomial"):
         implied = bool(formula.outcome.expression.operands)
         return {name: value for name, value in self.options.items() if name != "event" or not implied}
 
-    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
+    def learned(self, formula: Formula, source: Source, mask: Mask, **options: Any) -> tuple[Self, Learned]:
         if mask.trials:
-            return self.fit_outcome(formula, source, mask, True)
+            return super().learned(formula, source, mask, **options)
         outcome, event = binary_outcome(formula, source, None if self.event is None else str(self.event))
+        model = replace(self, event=event, firth=bool(self.firth))
+        return model, model.learned_outcome(formula, source, mask, outcome, **options)
+
+    def fitted(self, learned: Learned, mask: Mask) -> Fitted:
         try:
-            return replace(self, event=event, firth=bool(self.firth)).fit_outcome(formula, source, mask, outcome)
+            return super().fitted(learned, mask)
         except SeparationError as error:
-            if self.firth or self.name != "logit" or not str(error).startswith(NOT_CONVERGED):
+            if self.firth or mask.trials or self.name != "logit" or not str(error).startswith(NOT_CONVERGED):
                 raise
             raise SeparationError(f"{NOT_CONVERGED}Remove a term, or pass firth=True.") from None
 
@@ -275,6 +278,9 @@ class Binomial(Glm, name="logit", family="binomial"):
             raise LeastwiseError(
                 f"{name} holds shares, and with trials it must count the events. Write I({name} * {trials})."
             )
+
+    def dispersion_limits(self, learned: Learned) -> Dispersion:
+        return super().dispersion_limits(learned) if learned.frame.mask.trials else (1.0, 1.0)
 
     def newton(self, frame: ModelFrame, precise: bool) -> Newton:
         return Newton(frame, self.family_for(frame.design.formula), self.firth, precise)
@@ -308,10 +314,15 @@ class Binomial(Glm, name="logit", family="binomial"):
         ways = special.gammaln(n + 1) - special.gammaln(n * y + 1) - special.gammaln(n - n * y + 1)
         return null, float(rows.repeated(ways + special.xlogy(n * y, y) + special.xlogy(n - n * y, 1 - y)).sum())
 
-    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: int) -> dict[str, float]:
+    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: float) -> dict[str, float]:
+        if self.event is None:
+            return super().own_measures(family, sums, outcomes, df_resid)
+        return self.outcome_measures(outcomes)
+
+    def outcome_measures(self, outcomes: Outcomes) -> dict[str, float]:
         own = {"events": outcomes.total}
         if self.event is None:
-            return own | {"trials": outcomes.weight} | super().own_measures(family, sums, outcomes, df_resid)
+            return own | {"trials": outcomes.weight} | super().outcome_measures(outcomes)
         return own if self.name == "logit" else own | {"outcome_mean": outcomes.mean}
 
     def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:
@@ -321,8 +332,14 @@ class Binomial(Glm, name="logit", family="binomial"):
                 cause = f"There are only about {significant(each)} trials for each absorbed level"
                 bias = f"which exaggerates the coefficients, by very roughly {1 / max(each - 1, 1):.0%}"
                 yield Note(f"{cause}, {bias}. A random term, as in mixed, or ols does not.", serious=True)
-        elif self.name == "logit" and not self.firth and not self.survey_weights and rarer < 5 * slopes:
-            cause = f"The rarer outcome has only {rarer:.0f} rows for {slopes} slopes"
+        elif (
+            self.name == "logit"
+            and not self.firth
+            and not self.survey_weights
+            and fit.solution.penalty is None
+            and rarer < 5 * slopes
+        ):
+            cause = f"The rarer outcome has only {rarer:.0f} rows for {df_text(slopes)} slopes"
             yield Note(f"{cause}, so odds ratios may be exaggerated. firth=True reduces that bias.", code="pooled")
 
     def unbounded(self, cause: Separation) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from leastwise.engine.newton import Newton, Optimum
 from leastwise.engine.precision import solve_reliably
 from leastwise.engine.rank import require_enough_rows
 from leastwise.engine.separation import Separation, separation
-from leastwise.engine.solution import Point
-from leastwise.engine.solve import Solved
+from leastwise.engine.smoothing import ANY_DISPERSION, Dispersion, chosen_penalty
+from leastwise.engine.solution import Point, Solution
+from leastwise.engine.solve import Solved, solve
 from leastwise.errors import ConstantOutcomeError, LeastwiseError, Note, SeparationError, require_choice
 from leastwise.formula import Formula, with_exposure
 from leastwise.models.deviances import deviance_measures, overall_wald
@@ -36,6 +37,7 @@ from leastwise.uncertainty.covariance import Covariance, joint_p
 from leastwise.wording import listed
 
 FamilyName = Literal["gaussian", "binomial", "poisson", "negbin", "gamma"]
+_MOST_ROUNDS, _SETTLED_FREEDOM = 30, 1e-3
 FAMILIES: dict[str, type[Glm]] = {}
 
 AMBIGUOUS_WEIGHTS = (
@@ -76,7 +78,7 @@ class Glm(Model):
     links: ClassVar[tuple[str, ...]] = ()  # The default first.
     distribution: ClassVar[Distribution]
     start_quality: ClassVar[int] = 1  # With a better start of its own, a table must be larger for a sample to pay.
-    call, takes = "glm", frozenset({"absorbed"})
+    call, takes = "glm", frozenset({"absorbed", "smooths"})
 
     link: LinkName | None = None
     exposure: str | None = None
@@ -137,8 +139,15 @@ class Glm(Model):
         """Before anything about it, such as theta, is estimated."""
         return Family(self.distribution, self.chosen_link)
 
+    def family_for(self, formula: Formula) -> Family:
+        return self.plain_family
+
     def newton(self, frame: ModelFrame, precise: bool) -> Newton:
-        return Newton(frame, self.plain_family, precise=precise)
+        return Newton(frame, self.family_for(frame.design.formula), precise=precise)
+
+    def dispersion_limits(self, learned: Learned) -> Dispersion:
+        """For choosing smoothness. Overdispersion that was not allowed for would pass for a wiggly curve."""
+        return ANY_DISPERSION if self.distribution.estimates_dispersion or learned.sums.fractions else (1.0, math.inf)
 
     def constants(self, rows: Rows, distribution: Distribution, mean: float) -> tuple[float, float]:
         """The deviance around one `mean`, and the saturated log-likelihood."""
@@ -157,28 +166,41 @@ class Glm(Model):
 
     # The fit.
 
-    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
-        return self.fit_outcome(formula, source, mask, True)
+    def learned(self, formula: Formula, source: Source, mask: Mask, **options: Any) -> tuple[Self, Learned]:
+        """The first pass, whose sums are `Outcomes`; and this model with what that has settled, such as the event."""
+        return self, self.learned_outcome(formula, source, mask, True, **options)
 
-    def fit_outcome(self, formula: Formula, source: Source, mask: Mask, outcome: bool | Array) -> Fitted:
+    def learned_outcome(
+        self, formula: Formula, source: Source, mask: Mask, outcome: bool | Array, **options: Any
+    ) -> Learned:
         saturates = not self.distribution.estimates_dispersion and (outcome is True or bool(mask.trials))
         ends = [end for end in self.chosen_link.reach if math.isfinite(end)]
-        learned = learn(
-            source, formula, mask, outcome, centre_outcome=False, may_saturate=saturates, also=self._totals, ends=ends
-        )
+        options.setdefault("may_saturate", saturates)
+        learned = learn(source, formula, mask, outcome, centre_outcome=False, also=self._totals, ends=ends, **options)
         learned = replace(learned, sums=Outcomes(*learned.sums.tolist()))
-        require_enough_rows(learned)
         self.require_varied(learned)
+        return learned
+
+    def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
+        model, learned = self.learned(formula, source, mask)
+        return model.fitted(learned, mask)
+
+    def fitted(self, learned: Learned, mask: Mask) -> Fitted:
+        formula, source = learned.frame.design.formula, learned.frame.source
+        require_enough_rows(learned)
 
         def without(rows: Array) -> Fitted:
-            return self.fit_outcome(formula, source, replace(mask, foregone=np.union1d(mask.foregone, rows)), outcome)
+            return self.fit(formula, source, replace(mask, foregone=np.union1d(mask.foregone, rows)))
 
         if len(foregone := predicted_by_pairs(learned.frame, self.plain_family)):
             return without(foregone)
-        frame, (linear, gram) = learned.frame, solve_reliably(learned.frame, learned.gram, 1e-9)
+        penalty = self._first_penalty(learned) if formula.smooths else None
+        frame, (linear, gram) = learned.frame, solve_reliably(learned.frame, learned.gram, 1e-9, penalty)
         newton = self.newton(frame, gram.precise)
         try:
             newton, optimum = self.maximise(newton, linear, learned.sums)
+            if formula.smooths:
+                newton, optimum = self._smoothed(learned, newton, optimum)
         except UnboundedError as error:
             if len(foregone := predicted_along(frame, gram, error)):
                 return without(foregone)
@@ -231,6 +253,29 @@ class Glm(Model):
                     return newton, measuring.finished(replace(measuring, tolerance=SETTLED_IF_LARGE).maximise(start))
         return newton, measuring.finished(self.climb(measuring, linear, outcomes))
 
+    def resumed(self, newton: Newton, start: Solution, outcomes: Outcomes) -> tuple[Newton, Optimum]:
+        """`maximise`, from near its end."""
+        measuring = replace(newton, also=self.measuring(newton.family, outcomes))
+        return newton, measuring.finished(measuring.maximise(start))
+
+    def _first_penalty(self, learned: Learned) -> Array:
+        """That of least squares, at the weight of a row whose mean is the outcome's."""
+        mean = np.array([learned.sums.mean])
+        weight = self.plain_family.weights(mean, self.chosen_link.of(mean))[1][0]
+        return np.asarray(weight * chosen_penalty(learned.gram, learned.frame.design, learned.nobs, ANY_DISPERSION))
+
+    def _smoothed(self, learned: Learned, newton: Newton, optimum: Optimum) -> tuple[Newton, Optimum]:
+        """REML on the last step's least squares, and then the fit under that penalty, in turn: as in mgcv's bam."""
+        design, limits = learned.frame.design, self.dispersion_limits(learned)
+        for _ in range(_MOST_ROUNDS):
+            here = optimum.solution
+            penalty = chosen_penalty(optimum.gram, design, learned.nobs, limits, here)
+            step = solve(optimum.gram, design, here.groups, penalty, here.point.dense)
+            if step and np.abs(step.solution.shrinkage - here.shrinkage).sum() < _SETTLED_FREEDOM:
+                break
+            newton, optimum = self.resumed(newton, replace(here, penalty=penalty), learned.sums)
+        return newton, optimum
+
     def climb(self, newton: Newton, linear: Solved, outcomes: Outcomes) -> Optimum:
         """From the overall mean, with the regression on the outcomes' own links as the first step."""
         solution, design = linear.solution, linear.solution.design
@@ -263,15 +308,18 @@ class Glm(Model):
     def final_sums(self, optimum: Optimum, outcomes: Outcomes) -> Sums:
         return Sums(*optimum.sums[:4].tolist())
 
-    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: int) -> dict[str, float]:
+    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: float) -> dict[str, float]:
         own = {"pearson_chi2": sums.pearson, "dispersion": sums.pearson / (df_resid or math.nan)}
-        return own | {"outcome_mean": outcomes.mean, "fractions": int(outcomes.fractions)}
+        return own | self.outcome_measures(outcomes)
+
+    def outcome_measures(self, outcomes: Outcomes) -> dict[str, float]:
+        return {"outcome_mean": outcomes.mean, "fractions": int(outcomes.fractions)}
 
     def _described(self, learned: Learned, linear: Solved, newton: Newton, optimum: Optimum) -> GlmFit:
         solution, outcomes, sums = optimum.solution, learned.sums, self.final_sums(optimum, learned.sums)
         if sums.at_edge:
             raise self._at_the_edge()
-        rank, null = solution.total_rank, sums.null_deviance
+        rank, null = solution.freedom, sums.null_deviance
         if solution.design.structure.offset is not None or not linear.spans_constant:
             null = _null_deviance(newton, self.level(outcomes) if linear.spans_constant else None)
         own, df_resid = self.own_measures(newton.family, sums, outcomes, learned.nobs - rank), learned.nobs - rank
@@ -280,7 +328,7 @@ class Glm(Model):
             own["dispersion"] *= sums.pearson > 1e-14 * null  # Any less is the iteration's own error.
             dispersion, df = own["dispersion"], df_resid or math.nan
         deviance, df_model = max(optimum.deviance, 0.0), rank - linear.spans_constant
-        df_model = len(solution.slopes) if solution.design.absorbs else df_model
+        df_model = len(solution.slopes) - solution.total_rank + rank if solution.design.absorbs else df_model
         llf = math.nan if learned.frame.mask.survey else self.log_likelihood(learned, deviance, sums.saturated)
         parameters = rank + math.isfinite(own.get("theta", math.inf))
         measures = deviance_measures(deviance, null, llf, parameters, df_model, learned.nobs, dispersion)
@@ -291,7 +339,7 @@ class Glm(Model):
         fit = replace(fit, notes=(*fit.notes, *self.own_notes(fit, outcomes))).with_its_errors(learned.frame)
         return (
             replace(fit, measures={**fit.measures, **overall_wald(fit)})
-            if fit.needs_wald or fit.design.absorbs
+            if fit.needs_wald or fit.design.absorbs or solution.penalty is not None
             else fit
         )
 

@@ -30,7 +30,7 @@ from leastwise.present.subject import Subject
 from leastwise.present.text import capitalised, figure
 from leastwise.results.result import Measure
 from leastwise.uncertainty.covariance import Covariance
-from leastwise.wording import p_text, provided, significant
+from leastwise.wording import df_text, p_text, provided, significant
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -51,7 +51,7 @@ class GlmFit(SingleFit):
 
     @property
     def family(self) -> Family:
-        return self.model.plain_family
+        return self.model.family_for(self.design.formula)
 
     def newton(self, frame: ModelFrame) -> Newton:
         return replace(self.model.newton(frame, self.gram.precise), family=self.family)
@@ -200,13 +200,18 @@ class GlmFit(SingleFit):
     def measure_lines(self, unit: str) -> Iterator[str]:
         yield from deviance_lines(self, "share of it removed")
         if self.estimates_dispersion:
-            yield f"Dispersion {figure(self.dispersion, None, 4)} on {self.df_resid:,} df"
+            yield f"Dispersion {figure(self.dispersion, None, 4)} on {df_text(self.df_resid, ',')} df"
 
     def quality(self, subject: Subject) -> Iterator[str]:
         return deviance_removed(self, is_mcfaddens=False)
 
+    @property
+    def estimator(self) -> str:
+        return "penalised" if self.design.formula.smooths else "maximum"
+
     def method(self) -> str:
-        return f"maximum likelihood, with the {self.model.family} family and the {self.model.chosen_link.name} link"
+        model = self.model
+        return f"{self.estimator} likelihood, with the {model.family} family and the {model.chosen_link.name} link"
 
     @property
     def table_note(self) -> str:

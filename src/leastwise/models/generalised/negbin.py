@@ -16,6 +16,7 @@ from leastwise.design.learn import Learned
 from leastwise.design.rows import Rows
 from leastwise.engine.families import Family, Local
 from leastwise.engine.newton import Newton, Optimum
+from leastwise.engine.smoothing import Dispersion
 from leastwise.engine.solution import Solution
 from leastwise.engine.solve import Solved
 from leastwise.errors import LeastwiseError, Note, SeparationError
@@ -77,7 +78,13 @@ class Negbin(Poisson, name="negbin", family="negbin"):
                     on_sample, self.climb(on_sample, linear, outcomes).solution, outcomes, 1e-3
                 )
                 newton, start = replace(newton, family=found.family), linear.solution.at(near.solution.point)
-        newton, optimum = self._alternate(newton, start or self.climb(newton, linear, outcomes).solution, outcomes)
+        return self.resumed(newton, start or self.climb(newton, linear, outcomes).solution, outcomes)
+
+    def dispersion_limits(self, learned: Learned) -> Dispersion:
+        return 1.0, 1.0
+
+    def resumed(self, newton: Newton, start: Solution, outcomes: Outcomes) -> tuple[Newton, Optimum]:
+        newton, optimum = self._alternate(newton, start, outcomes)
         return newton, replace(newton, also=self.measuring(newton.family, outcomes)).finished(optimum)
 
     def _alternate(
@@ -125,7 +132,7 @@ class Negbin(Poisson, name="negbin", family="negbin"):
         slope = theta * (first @ totals + (excess - np.log1p(mean / theta)) @ weights)
         return np.array([slope, theta**2 * (second @ totals + (excess - mean / theta) * inverse @ weights) - slope])
 
-    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: int) -> dict[str, float]:
+    def own_measures(self, family: Family, sums: Sums, outcomes: Outcomes, df_resid: float) -> dict[str, float]:
         return {"theta": _theta(family)} | super().own_measures(family, sums, outcomes, df_resid)
 
     def own_notes(self, fit: GlmFit, outcomes: Outcomes) -> Iterator[Note]:

@@ -75,19 +75,23 @@ def count_interval(mean: Array, variance: Array, alpha: float) -> tuple[Array, A
         return spread.ppf(alpha / 2), spread.ppf(1 - alpha / 2)
 
 
+def amount_interval(mean: Array, variance: Array, alpha: float, is_count: bool) -> tuple[Array, Array]:
+    """From the negative binomial with a new row's mean and variance; or the gamma, if the outcome is no count."""
+    from scipy import stats
+
+    if is_count:
+        return count_interval(mean, variance, alpha)
+    with np.errstate(all="ignore"):
+        spread = stats.gamma(mean * mean / variance, scale=variance / mean)
+        return spread.ppf(alpha / 2), spread.ppf(1 - alpha / 2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CountFit(GlmFit):
     def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
-        """From the negative binomial with a new row's mean and variance; or the gamma, if the outcome is no count."""
-        from scipy import stats
-
         mean, error = self.new_row_moments(linked)
         variance = self.overdispersion * self.family.distribution.variance(mean, mean) + error
-        if not self.measures["fractions"]:
-            return count_interval(mean, variance, alpha)
-        with np.errstate(all="ignore"):
-            spread = stats.gamma(mean * mean / variance, scale=variance / mean)
-            return spread.ppf(alpha / 2), spread.ppf(1 - alpha / 2)
+        return amount_interval(mean, variance, alpha, not self.measures["fractions"])
 
     def surprise(self, rows: Rows, seen: Observed) -> Array | None:
         """Extra variance may grow with the mean or with its square, and a row must surprise under both."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
@@ -19,7 +19,8 @@ from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note, SeparationError, require_choice
 from leastwise.formula import Formula, parse, term_label
 from leastwise.models.generalised.binomial import FIRTH_ADVICE
-from leastwise.models.generalised.glm import AMBIGUOUS_WEIGHTS, FAMILIES
+from leastwise.models.generalised.by_family import ByFamily
+from leastwise.models.generalised.glm import AMBIGUOUS_WEIGHTS
 from leastwise.models.generalised.glm_fit import GlmFit
 from leastwise.models.mixed.amounts_fit import LinearMixedFit
 from leastwise.models.mixed.cells import sums_by_group
@@ -31,7 +32,7 @@ from leastwise.models.mixed.quadrature import POINTS, Integrated
 from leastwise.models.mixed.reml import Profiled
 from leastwise.models.ols import Ols
 from leastwise.numerics.doubledouble import rounded
-from leastwise.sources import Need, Source
+from leastwise.sources import Source
 from leastwise.uncertainty.satterthwaite import Satterthwaite
 from leastwise.wording import significant
 
@@ -45,7 +46,7 @@ _SMALL_GROUPS = 10  # Trials for each effect, below which Laplace's approximatio
 
 
 @dataclass(frozen=True)
-class Mixed(Model):
+class Mixed(ByFamily):
     call, fit_type, takes = "mixed", LinearMixedFit, frozenset({"random"})
     refuses = dict.fromkeys(("cov", "lags", "cluster", "survey_weights"), _BY_GROUPS)
     advice = {
@@ -54,12 +55,10 @@ class Mixed(Model):
         "independence": "Add a random term for what the neighbours share, or time as a predictor.",
     }
 
-    family: MixedFamily = "gaussian"
+    families = get_args(MixedFamily)
+
     reml: bool = True
     points: int | None = None
-    event: str | None = None
-    trials: str | None = None
-    exposure: str | None = None
 
     @property
     def is_restricted(self) -> bool:
@@ -68,12 +67,7 @@ class Mixed(Model):
     @property
     def pooled(self) -> Model:
         """The model without random terms."""
-        kind = Ols if self.family == "gaussian" else FAMILIES[self.family]
-        own = {field.name for field in fields(kind)}
-        for name in ("event", "trials", "exposure"):
-            if vars(self)[name] is not None and name not in own:
-                raise LeastwiseError(f"The {self.family} family takes no {name}. Drop it, or choose another family.")
-        return kind(**{name: value for name, value in vars(self).items() if name in own}).plain()
+        return self.ordinary.plain()
 
     def validate(self) -> None:
         require_choice("reml", self.reml, (True, False))
@@ -83,11 +77,7 @@ class Mixed(Model):
             isinstance(self.points, int | np.integer) and 1 <= self.points <= POINTS[-1]
         ):
             raise LeastwiseError(f"points must be a whole number from 1 to {POINTS[-1]}, not {self.points!r}.")
-        self.pooled.validate()
-
-    @property
-    def named_columns(self) -> dict[str, str]:
-        return self.pooled.named_columns
+        super().validate()
 
     def require_suitable(self, formula: Formula) -> None:
         super().require_suitable(formula)
@@ -108,22 +98,9 @@ class Mixed(Model):
     def for_comparing(self, formula: Formula) -> Model:
         return self if formula.random else self.pooled
 
-    def prepared(self, formula: Formula) -> Formula:
-        return self.pooled.prepared(formula)
-
-    def mask(self, formula: Formula) -> Mask:
-        return self.pooled.mask(formula)
-
-    def outcome_needs(self, formula: Formula) -> Iterable[Need]:
-        return self.pooled.outcome_needs(formula)
-
     def plain(self) -> Self:
         """By a likelihood that can be compared across fixed terms, and is quick."""
         return replace(self, reml=False, points=None if self.family == "gaussian" else 1)
-
-    def stated(self, formula: Formula) -> dict[str, Any]:
-        implied = {*self.pooled.options} - {*self.pooled.stated(formula)}
-        return {name: value for name, value in self.options.items() if name not in implied}
 
     def simpler(self, text: str) -> str:
         return text if parse(text).random else f"Fit {text} with {self.pooled.name}."

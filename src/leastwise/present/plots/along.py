@@ -41,7 +41,7 @@ class Along:
         self.several = kind == "category"
         self.yes_or_no = kind != "amount" and "trials" not in self.sample.rows.kinds
         self.numeric = name is not None and design.is_numeric(name)
-        self.typical = _typical_values(self.sample)
+        self.typical = self.sample.typical_values
         self.group = self._grouping(name) if name and not self.several else None
         self.held = [other for other in design.formula.predictors if other not in (name, self.group)]
         self.entries: dict[str, Any] = {}  # Of the legend.
@@ -140,7 +140,7 @@ class Along:
         expression = terms[0][0].expression
         if expression.kind in ("log", "log2", "log10") and not expression.operands[0].operands:
             return np.asarray(values * np.exp(explained * LOG_RATES[expression.kind]))
-        return values if expression.operands or terms[0][0].degree else np.asarray(values + explained)
+        return values if expression.operands or terms[0][0].basis else np.asarray(values + explained)
 
     def _use_log_scale(self) -> None:
         self.panel.set_yscale("log")
@@ -183,7 +183,8 @@ class Along:
         (self.entries[series.name],) = self.panel.plot(grid, found["estimate"], color=series.colour, linewidth=2)
         band = self.panel.fill_between(grid, found["ci_lower"], found["ci_upper"], alpha=0.22, **shading)
         if self.with_data and not self.group and not self.several:
-            self.entries[f"{self.subject.level} interval for the fit"] = band
+            if self.subject.with_intervals:
+                self.entries[f"{self.subject.level} interval for the fit"] = band
             if "pi_lower" in found and not self.subject.formula.offset and self.subject.fit.outcome_kind == "amount":
                 band = self.panel.fill_between(grid, found["pi_lower"], found["pi_upper"], alpha=0.08, **shading)
                 weight = provided(self.subject.fit.model.weights, " of median weight")
@@ -244,20 +245,3 @@ class Along:
             style = {"rotation": 45, "ha": "right"}
         self.panel.set_xticks(range(len(levels)), [literal(level, 18) for level in levels], **style)
         self.panel.set_xlim(-0.6, len(levels) - 0.4)
-
-
-def _typical_values(sample: Sample) -> dict[str, Any]:
-    """Each column's median, or the code of its commonest level. An exposure is 1, which gives rates."""
-    fit, block = sample.fit, sample.rows.block
-    numbers = {
-        name: float(np.quantile(block.numbers[name], 0.5, method="lower"))
-        for name in fit.design.formula.inputs
-        if fit.design.is_numeric(name)
-    }
-    codes = {
-        name: int(np.bincount(block.codes[name]).argmax())
-        for name in fit.design.formula.predictors
-        if name not in numbers
-    }
-    exposure = fit.design.formula.exposure
-    return numbers | codes | ({exposure: 1.0} if exposure and exposure not in fit.design.formula.predictors else {})

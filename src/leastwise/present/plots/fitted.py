@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from leastwise.errors import LeastwiseError
-from leastwise.inference.anova import unique_shares
+from leastwise.inference.anova import ranked_predictors
 from leastwise.inference.effects import no_variable
 from leastwise.present.plots.along import Along
 from leastwise.present.plots.canvas import Picture, label
@@ -28,7 +28,7 @@ def fit(subject: Subject) -> Picture:
     if not subject.examination.whole:
         remarks.append(f"a sample of the {subject.fit.nobs:,} rows, and the most extreme")
     remark = "; ".join(filter(None, [subject.fit.doubt_on_bands, *remarks]))
-    title = f"The data and the fit, with {subject.level} intervals{provided(remark, f' ({remark})')}"
+    title = f"The data and the fit{subject.with_intervals}{provided(remark, f' ({remark})')}"
     label(panel, title, along.title, _outcome_label(subject))
     return picture
 
@@ -41,7 +41,7 @@ def effects(subject: Subject) -> Picture:
     if subject.variable:
         names = [str(_chosen(subject))]
     elif len(names) > _MOST_PANELS:
-        names = [name for name in unique_shares(subject.fit.data_alone) if name in names][:_MOST_PANELS]
+        names = [name for name in ranked_predictors(subject.fit) if name in names][:_MOST_PANELS]
     picture, panels = Picture.multiples(len(names)) if len(names) > 1 else Picture.grid()
     for panel, name in zip(panels, names):
         along = Along(panel, subject, name, with_data=False)
@@ -52,7 +52,8 @@ def effects(subject: Subject) -> Picture:
             panel.sharey(panels[0])
     panels[0].autoscale(axis="y")
     doubt = provided(subject.fit.doubt_on_bands, f"; {subject.fit.doubt_on_bands}")
-    title = f"The prediction along each variable{others} ({subject.level} intervals{doubt})"
+    title = f"The prediction along each variable{others}"
+    title += provided(subject.with_intervals, f" ({subject.level} intervals{doubt})")
     picture.suptitle(title, fontsize=10.5, x=0.02, ha="left", wrap=True)
     return picture
 
@@ -74,6 +75,7 @@ def _chosen(subject: Subject) -> str | None:
         raise LeastwiseError(f"The absorbed factors determine {asked}, so it has no slope to draw. Name another.")
     if asked is not None and asked not in names:
         raise no_variable(subject.fit, asked)
+    names = subject.fit.ranking or names
     numeric = (name for name in names if subject.fit.design.is_numeric(name))
     varied = (name for name in numeric if len(np.unique(subject.sample.rows.values(name))) > 2)
     return asked or next(chain(varied, names), None)

@@ -7,7 +7,9 @@ import numpy as np
 
 from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError
+from leastwise.formula import term_columns
 from leastwise.inference.adjustment import Split, leading_split, split_change
+from leastwise.inference.anova import ranked_predictors
 from leastwise.present.plots.canvas import COLOURS, GREY, Picture, label, literal
 from leastwise.present.subject import Subject
 from leastwise.present.text import figure
@@ -64,7 +66,14 @@ def _ranked(panel: Any, names: Sequence[str], found: Columns) -> None:
 def coefficients(subject: Subject) -> Picture:
     fit, ratio = subject.fit, subject.scale.ratio
     names, spans = [name for own in fit.slopes for name in own.full_names], fit.slopes[0].terms
+    spans = {term: span for term, span in spans.items() if not any(variable.is_smooth for variable in term)}
+    if fit.design.formula.smooths and not any(spans):
+        raise LeastwiseError("A smooth's coefficients mean nothing one by one. Draw the effects instead.")
     slopes = [at for term, span in spans.items() if term and len(span) <= _MOST_ROWS for at in span]
+    if fit.covariance.withheld:
+        ranks, columns = {name: at for at, name in enumerate(ranked_predictors(fit))}, fit.design.columns
+        slopes = [at for at in np.flatnonzero(fit.coefficients.value).tolist() if columns[at].term]
+        slopes.sort(key=lambda at: min(ranks[name] for name in term_columns(columns[at].term)))
     each = len(fit.slopes[0].names)
     shown = [part * each + at for part in range(len(fit.slopes)) for at in slopes or range(each)][:_MOST_ROWS]
     if not shown:
@@ -75,12 +84,14 @@ def coefficients(subject: Subject) -> Picture:
         found = {key: np.exp(found[key].clip(-200, 200)) for key in ("estimate", "ci_lower", "ci_upper")}
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter("{x:g}")
-        narrow = np.nanmax([1, *found["ci_upper"]]) < 300 * np.nanmin([1, *found["ci_lower"]])
+        narrow = np.nanmax([1, *found["ci_upper"], *found["estimate"]]) < 300 * np.nanmin(
+            [1, *found["ci_lower"], *found["estimate"]]
+        )
         panel.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" if narrow and f"{value:e}"[0] in "25" else "")
     _forest(panel, [names[at] for at in shown], found, null=float(bool(ratio)))
     some = f" ({len(shown)} of {len(names):,})" if len(shown) < len(names) - len(fit.slopes) else ""
     what = ratio or f"change in {subject.predictor or subject.outcome_title}"
-    label(panel, f"Coefficients{some}, with {subject.level} intervals", f"{what} for one unit or level")
+    label(panel, f"Coefficients{some}{subject.with_intervals}", f"{what} for one unit or level")
     return picture
 
 

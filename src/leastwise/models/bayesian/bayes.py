@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from leastwise.contract.fit import Fit
-from leastwise.contract.model import Fitted, Model
-from leastwise.design.frame import ModelFrame
-from leastwise.design.learn import learn
+from leastwise.contract.model import Fitted
+from leastwise.design.learn import Learned, learn
 from leastwise.design.masking import Mask
-from leastwise.errors import LeastwiseError, Note
+from leastwise.errors import LeastwiseError, Note, require_seed
 from leastwise.formula import Formula, coefficient_position
 from leastwise.inference.hypotheses import probability
+from leastwise.models.bayesian.priors import DEFAULT_WIDTH, Priors, implied_priors, priors_for
+from leastwise.models.generalised.by_family import ByFamily
 from leastwise.models.ols import SATURATED, LinearFit, Ols
-from leastwise.models.priors import DEFAULT_WIDTH, Priors, implied_priors, priors_for
-from leastwise.numerics.doubledouble import Array
+from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.present.text import figure, with_unit
 from leastwise.results.frames import pandas
 from leastwise.results.result import Measure, Result
 from leastwise.sources import Source
 from leastwise.uncertainty.posterior import Posterior
+from leastwise.uncertainty.sampled import Sampled
 from leastwise.wording import listed
 
 if TYPE_CHECKING:
@@ -55,10 +56,37 @@ class Normal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BayesFit(LinearFit):
-    capabilities = frozenset({"intervals for a new row"})
+class WithPriors(Fit):
+    """What every Bayesian fit says and draws."""
 
     model: Bayes
+    covariance: Posterior | Sampled
+
+    def given_priors(self) -> Iterator[str]:
+        for name, (mean, sd) in self.model.priors.items():
+            yield f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}."
+
+    def remarks(self) -> Iterator[str]:
+        yield "gives posterior means and standard deviations"
+        yield from super().remarks()
+
+    def beside(self, at: int) -> dict[str, tuple[float, float]]:
+        found, alone = {"prior (sd)": tuple(self.covariance.priors[:, at])}, self.data_alone.coefficients[[at]]
+        if self.data_alone is not self and not self.effect_scale.ratio:  # There is no room beside a column of ratios.
+            found["data alone (se)"] = alone.known[0], self.data_alone.covariance.se(alone)[0]
+        return found
+
+    @property
+    def own_plots(self) -> Mapping[str, Callable[[Any], Any]]:
+        from leastwise.models.bayesian.prior_plot import posterior
+
+        return {"posterior": lambda subject: posterior(subject, self.covariance, self.model.priors)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesFit(WithPriors, LinearFit):
+    capabilities = frozenset({"intervals for a new row"})
+
     covariance: Posterior
     least_squares: LinearFit
 
@@ -74,39 +102,22 @@ class BayesFit(LinearFit):
         return "Bayes' rule with normal errors, computing the posterior by quadrature"
 
     def method_details(self) -> Iterator[str]:
-        for name, (mean, sd) in self.model.priors.items():
-            yield f"The prior for {name} was normal with mean {mean:g} and standard deviation {sd:g}."
+        yield from self.given_priors()
         yield (
             f"{'Other slopes' if self.model.priors else 'Slopes'} had normal priors with mean 0 and standard "
             f"deviation {DEFAULT_WIDTH} sd(y)/sd(x), and sigma an exponential prior with mean sd(y)."
         )
-
-    def remarks(self) -> Iterator[str]:
-        yield "gives posterior means and standard deviations"
-        yield from super().remarks()
-
-    def beside(self, at: int) -> dict[str, tuple[float, float]]:
-        alone = self.least_squares.coefficients[[at]]
-        return {
-            "prior (sd)": tuple(self.covariance.priors[:, at]),
-            "data alone (se)": (alone.known[0], self.least_squares.covariance.se(alone)[0]),
-        }
 
     def measure_lines(self, unit: str) -> Iterator[str]:
         m = self.measures
         sigma, doubt = with_unit(figure(m["sigma"], None, 4), unit), figure(m["sigma_sd"], None, 2)
         yield f"R² {m['rsquared']:.4f}; residual standard deviation {sigma} (posterior sd {doubt})"
 
-    @property
-    def own_plots(self) -> Mapping[str, Callable[[Any], Any]]:
-        from leastwise.models.prior_plot import posterior
-
-        return {"posterior": lambda subject: posterior(subject, self.covariance, self.model.priors)}
-
 
 @dataclass(frozen=True)
-class Bayes(Model, name="bayes"):
-    fit_type = BayesFit
+class Bayes(ByFamily):
+    call = "bayes"
+    fit_type: ClassVar[type[Fit]] = BayesFit
     refuses = dict.fromkeys(
         ("weights", "survey_weights", "cov", "lags", "cluster"),
         "Its posterior assumes equal, independent errors: use ols.",
@@ -117,27 +128,36 @@ class Bayes(Model, name="bayes"):
     }
 
     priors: Mapping[str, Any] = field(default_factory=dict)  # `Normal`s; once fitted, their means and spreads.
+    seed: int = 0  # The gaussian family's posterior is exact, and needs none.
 
     def validate(self) -> None:
         super().validate()
+        require_seed(self.seed)
         if not isinstance(self.priors, Mapping) or not all(isinstance(prior, Normal) for prior in self.priors.values()):
             raise LeastwiseError('priors maps coefficient names to priors, as in priors={"x": lw.Normal(0, 1)}.')
 
     def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
         learned = learn(source, formula, mask, eliminate=False)
         data_alone = Ols(freq_weights=self.freq_weights).solved(learned)
-        names = data_alone.design.names
+        return _updated(data_alone, learned, self.with_named_priors(data_alone.design.names)), learned.frame
+
+    def with_named_priors(self, names: Sequence[str]) -> Self:
         priors = {names[coefficient_position(name, names)]: tuple(prior) for name, prior in self.priors.items()}
-        return _updated(data_alone, learned.frame, replace(self, priors=priors)), learned.frame
+        return replace(self, priors=priors)
 
 
-def _updated(data_alone: LinearFit, frame: ModelFrame, model: Bayes) -> BayesFit:
+def _updated(data_alone: LinearFit, learned: Learned, model: Bayes) -> BayesFit:
     rss = data_alone.measures["ssr"]
     if not rss and data_alone.df_resid:
         raise LeastwiseError(
             "The fit is perfect, so sigma has no proper posterior. Remove the term that restates the outcome."
         )
-    priors = priors_for(data_alone, frame, model.priors)
+    design, raw, nobs = data_alone.design, rounded(data_alone.gram.raw), data_alone.nobs
+    one, y = design.structure.one, design.structure.outcome
+    if not (spread := math.sqrt(max(raw[y, y] - raw[one, y] ** 2 / nobs, 0) / (nobs - 1))):
+        raise LeastwiseError("The outcome is constant, and the default priors are set by its spread. Check the column.")
+    learned, middle = replace(learned, gram=data_alone.gram), design.outcome_centre + raw[one, y] / nobs
+    priors = priors_for(data_alone.solution, learned, model.priors, middle, spread)
     posterior, shift = _posterior(data_alone, priors)
     sigma = float(posterior.masses @ posterior.sigmas)
     measures = {
@@ -148,9 +168,9 @@ def _updated(data_alone: LinearFit, frame: ModelFrame, model: Bayes) -> BayesFit
     changes: dict[str, Any] = {
         "model": model,
         "solutions": (data_alone.solution.moved(shift),),
-        "covariance": replace(posterior, priors=implied_priors(data_alone, priors, model.priors)),
+        "covariance": replace(posterior, priors=implied_priors(data_alone.solution, priors, model.priors)),
         "measures": measures,
-        "notes": (*(note for note in data_alone.notes if note is not SATURATED), *_conflicts(data_alone, priors)),
+        "notes": (*(note for note in data_alone.notes if note is not SATURATED), *conflicts(data_alone, priors)),
     }
     return BayesFit(
         **{own.name: getattr(data_alone, own.name) for own in fields(Fit)} | changes, least_squares=data_alone
@@ -159,7 +179,7 @@ def _updated(data_alone: LinearFit, frame: ModelFrame, model: Bayes) -> BayesFit
 
 def _posterior(fit: Fit, priors: Priors) -> tuple[Posterior, Array]:
     """The posterior around its mean, and how far along the directions that mean lies from least squares."""
-    rss, scale = fit.measures["ssr"], priors.outcome_sd
+    rss, scale = fit.measures["ssr"], priors.unit
     # In units of the prior's standard deviations, and turned so that both prior and likelihood are diagonal.
     left, sharpness, axes = np.linalg.svd(priors.quantities.gradient / priors.spreads[:, None])
     gap = left.T @ ((priors.means - priors.quantities.value) / priors.spreads)
@@ -191,7 +211,7 @@ def _posterior(fit: Fit, priors: Priors) -> tuple[Posterior, Array]:
     return posterior, axes.T @ shift
 
 
-def _conflicts(fit: Fit, priors: Priors) -> Iterator[Note]:
+def conflicts(fit: Fit, priors: Priors) -> Iterator[Note]:
     spreads = np.hypot(priors.spreads, fit.covariance.se(priors.quantities))
     far = np.abs(priors.means - priors.quantities.value) > _CONFLICT * spreads
     if names := np.array(fit.design.names)[fit.solution.kept][far].tolist():
@@ -218,10 +238,10 @@ def _quadrature(log_density: Callable[[Array], Array], low: float, high: float) 
     return np.asarray(nodes[heights > heights.max() - 40])
 
 
-class BayesianResult(Result, fit=BayesFit):
-    """A Bayesian linear fit. `params`, `bse` and `conf_int()` are the posterior's mean, spread and interval."""
+class BayesianResult(Result, fit=WithPriors):
+    """A Bayesian fit. `params`, `bse` and `conf_int()` are the posterior's mean, spread and interval."""
 
-    _fit: BayesFit
+    _fit: WithPriors
     sigma, rsquared = Measure("sigma"), Measure("rsquared")
 
     @property
@@ -234,11 +254,10 @@ class BayesianResult(Result, fit=BayesFit):
         return probability(self._fit, statement)
 
     def draws(self, n: int, seed: int = 0) -> DataFrame:
-        """Independent draws from the posterior: a column for each coefficient, and one for sigma."""
+        """Independent draws from the posterior: a column for each coefficient, and for an amount one for sigma."""
         if not all(isinstance(value, int | np.integer) and value >= 0 for value in (n, seed)):
             raise LeastwiseError(f"n and seed must be whole numbers, 0 or more, not {n!r} and {seed!r}.")
-        values, sigmas = self._fit.covariance.draws(self._fit.coefficients, n, seed)
-        names = self._fit.design.names
+        values, names = self._fit.covariance.draws(self._fit.coefficients, n, seed), self._fit.design.names
         return pandas().DataFrame(
-            np.column_stack([values, sigmas]), columns=[*names, "(sigma)" if "sigma" in names else "sigma"]
+            values, columns=[*names, "(sigma)" if "sigma" in names else "sigma"][: values.shape[1]]
         )

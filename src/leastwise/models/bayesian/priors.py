@@ -1,19 +1,19 @@
 """The priors of a Bayesian fit: the user's, and defaults that depend on no variable's origin or unit."""
 
-import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from leastwise.contract.fit import Fit
-from leastwise.design.frame import ModelFrame
+from leastwise.design.learn import Learned
 from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
+from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array, rounded
 
 DEFAULT_WIDTH = 2.5
+Given: TypeAlias = Mapping[str, tuple[float, float]]
 
 
 class Priors(NamedTuple):
@@ -22,19 +22,16 @@ class Priors(NamedTuple):
     quantities: Estimates  # As the data alone estimates them.
     means: Array
     spreads: Array
-    outcome_sd: float  # The mean of sigma's exponential prior.
+    unit: float  # Of the linear predictor. For an amount it is sd(y), and the mean of sigma's exponential prior.
 
 
-def priors_for(fit: Fit, frame: ModelFrame, given: Mapping[str, tuple[float, float]]) -> Priors:
-    design, solution, nobs = fit.design, fit.solution, fit.nobs
-    raw, one, y = rounded(fit.gram.raw), design.structure.one, design.structure.outcome
-    outcome_mean = design.outcome_centre + raw[one, y] / nobs
-    outcome_sd = math.sqrt(max(raw[y, y] - raw[one, y] ** 2 / nobs, 0) / (nobs - 1))
-    if not outcome_sd:
-        raise LeastwiseError("The outcome is constant, and the default priors are set by its spread. Check the column.")
+def priors_for(solution: Solution, learned: Learned, given: Given, middle: float, unit: float) -> Priors:
+    """`middle` is the intercept's prior mean."""
+    design, raw, one = solution.design, rounded(learned.gram.raw), solution.design.structure.one
+    nobs = raw[one, one]
 
     # The same columns with every atom centred at its very mean.
-    recentre = design.shift_matrix(_atom_means(fit, frame) * design.structure.centrable)
+    recentre = design.shift_matrix(_atom_means(learned) * design.structure.centrable)
     products = recentre.T @ design.to_working(design.to_working(raw).T) @ recentre
     column_means = recentre.T @ design.to_working(raw[:, one, None])[:, 0] / nobs
     column_sds = np.sqrt(np.maximum(products.diagonal() - nobs * np.square(column_means), 0) / (nobs - 1))
@@ -46,8 +43,8 @@ def priors_for(fit: Fit, frame: ModelFrame, given: Mapping[str, tuple[float, flo
     level = design.constant != 0  # The intercept, or the level means that stand in for it.
     table[level] += (column_means * ~level) @ table
 
-    means = outcome_mean * level
-    spreads = DEFAULT_WIDTH * outcome_sd / np.where(level | (column_sds == 0), 1, column_sds)
+    means = middle * level
+    spreads = DEFAULT_WIDTH * unit / np.where(level | (column_sds == 0), 1, column_sds)
     for name, prior in given.items():
         at = design.names.index(name)
         if not solution.kept[at]:
@@ -55,30 +52,32 @@ def priors_for(fit: Fit, frame: ModelFrame, given: Mapping[str, tuple[float, flo
         table[at] = solution.uncentred[at, : solution.directions.stop]
         means[at], spreads[at] = prior
     kept = solution.kept
-    return Priors(Estimates.sure(table[kept, 0], table[kept, 1:]), means[kept], spreads[kept], outcome_sd)
+    return Priors(Estimates.sure(table[kept, 0], table[kept, 1:]), means[kept], spreads[kept], unit)
 
 
-def implied_priors(fit: Fit, priors: Priors, given: Mapping[str, tuple[float, float]]) -> Array:
+def implied_priors(solution: Solution, priors: Priors, given: Given) -> Array:
     """The mean and the standard deviation that the priors give each of the user's coefficients."""
-    weights = np.linalg.solve(priors.quantities.gradient.T, fit.coefficients.gradient.T).T
-    means = fit.coefficients.known + weights @ (priors.means - priors.quantities.value)
+    coefficients = solution.coefficients()
+    weights = np.linalg.solve(priors.quantities.gradient.T, coefficients.gradient.T).T
+    means = coefficients.known + weights @ (priors.means - priors.quantities.value)
     implied = np.array([means, np.linalg.norm(weights * priors.spreads, axis=1)])
     for name, prior in given.items():
-        implied[:, fit.design.names.index(name)] = prior
+        implied[:, solution.design.names.index(name)] = prior
     return implied
 
 
-def _atom_means(fit: Fit, frame: ModelFrame) -> Array:
+def _atom_means(learned: Learned) -> Array:
     """Each centred atom's mean. One that is centred but is no feature by itself takes a pass to find."""
-    design, structure = fit.design, fit.design.structure
+    design, raw = learned.frame.design, rounded(learned.gram.raw)
+    structure = design.structure
     features = [structure.feature_at.get(((atom, 1),)) for atom in range(len(structure.atoms))]
-    sums = np.array([0.0 if at is None else rounded(fit.gram.raw)[structure.one, at] for at in features])
+    sums = np.array([0.0 if at is None else raw[structure.one, at] for at in features])
     if lacking := [atom for atom, at in enumerate(features) if at is None and structure.centrable[atom]]:
 
         def work(rows: Rows) -> Array:
             return np.array(
-                [rows.repeated(rows.evaluated(structure.atoms[atom]) - design.centres[atom]).sum() for atom in lacking]
+                [rows.weighted(rows.evaluated(structure.atoms[atom]) - design.centres[atom]).sum() for atom in lacking]
             )
 
-        sums[lacking] = frame.reduce(work)
-    return np.asarray(sums / fit.nobs)
+        sums[lacking] = learned.frame.reduce(work)
+    return np.asarray(sums / raw[structure.one, structure.one])

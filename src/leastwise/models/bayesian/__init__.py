@@ -1,0 +1,1 @@
+"""Bayesian regression: of amounts by quadrature, and of events and counts by draws."""

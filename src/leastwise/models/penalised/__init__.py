@@ -1,0 +1,1 @@
+"""The lasso, ridge regression, and the elastic net between them."""

@@ -1,0 +1,1 @@
+"""Estimates that wild outcomes cannot carry away: Huber's, and quantiles."""

@@ -1,0 +1,119 @@
+"""Where a spline rises, falls and peaks, in words."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.masking import Mask
+from leastwise.engine.estimates import Estimates
+from leastwise.numerics.doubledouble import Array
+from leastwise.present.amounts import amount_text
+from leastwise.present.subject import Subject
+from leastwise.wording import provided
+
+_GRID = 201
+_CLEAR = 2.5  # Standard errors by which a rise or fall must stand out, since its ends were picked for being extreme.
+_VISIBLE = 0.04  # And the share of the curve's whole height.
+_FLAT_STRETCH = 0.1  # The share of the range from which one is worth a mention.
+_MOST_LEGS = 6
+
+
+def shape_text(subject: Subject, name: str, held: Mapping[str, Any]) -> str:
+    """What the linear predictor does along a column, with some others `held`, and the rest at typical values."""
+    grid, curve = _along(subject, name, held)
+    if not curve.estimable.all():
+        return "has a shape that these data cannot estimate"
+
+    def at(place: int) -> str:
+        rough = 0 < place < len(grid) - 1 and len(grid) == _GRID
+        return f"{subject.naming.label(name)} {subject.value_text(name, grid[place], 2 if rough else 4)}"
+
+    def amount(start: int, end: int) -> str:
+        return amount_text(subject, told_change(subject, curve[[start]], curve[[end]]), False)
+
+    if not (turns := _turns(subject, curve)):
+        return f"shows no clear rise or fall, and going from {at(0)} to {at(-1)} goes with {amount(0, -1)}"
+    legs, parts, reached = [_steep_part(curve.value, *ends) for ends in pairwise(turns)], [], 0
+    if len(legs) > _MOST_LEGS:
+        low, high = int(curve.value.argmin()), int(curve.value.argmax())
+        extremes = (
+            f"going from its lowest, near {at(low)}, to its highest, near {at(high)}, goes with {amount(low, high)}"
+        )
+        return f"turns {len(legs) - 1} times, and {extremes}"
+    for number, (start, end) in enumerate(legs):
+        last = number == len(legs) - 1
+        if not number and grid[start] - grid[0] > _FLAT_STRETCH * np.ptp(grid):
+            parts.append(f"shows little clear change up to {at(start)}")
+        else:
+            start = reached if number else turns[0]
+        if not last or grid[-1] - grid[end] <= _FLAT_STRETCH * np.ptp(grid):
+            end = turns[number + 1]
+        rises = (curve.value[end] > curve.value[start]) == _keeps_order(subject)
+        goal = f"until {at(end)}" if last else f"to a {'peak' if rises else 'low'} near {at(end)}"
+        origin = provided(not parts, f" from {at(start)}")
+        parts.append(f"{'rises' if rises else 'falls'}{origin} {goal}, with {amount(start, end)}")
+        reached = end
+    if grid[-1] - grid[reached] > _FLAT_STRETCH * np.ptp(grid):
+        parts.append("shows little clear change")
+    return "; then ".join(parts)
+
+
+def _keeps_order(subject: Subject) -> bool:
+    """Whether the mean rises with the linear predictor."""
+    return not subject.scale.averaged or bool(subject.fit.answers()[""].link.respond(np.ones(1))[1][0] > 0)
+
+
+def told_change(subject: Subject, start: Estimates, end: Estimates) -> Estimates:
+    """In the linear predictor, unless that means nothing to a reader."""
+    if not subject.scale.averaged:
+        return end - start
+    link = subject.fit.answers()[""].link
+    return end.through(*link.respond(end.value)) - start.through(*link.respond(start.value))
+
+
+def _along(subject: Subject, name: str, held: Mapping[str, Any]) -> tuple[Array, Estimates]:
+    """Over the values that the held levels have. A column of few values is taken only at those."""
+    sample, values = subject.sample, subject.sample.rows.values(name)
+    for other, code in held.items():
+        if not subject.fit.design.is_numeric(other):
+            values = np.where(sample.rows.codes_of(other) == code, values, np.nan)
+    grid = np.unique(values[~np.isnan(values)])
+    if not 1 < len(grid) <= 30:
+        low, high = grid[[0, -1]] if held and len(grid) > 1 else subject.fit.ranges[name]
+        grid = np.linspace(low, high, _GRID)
+    block = sample.rows.block.take(np.zeros(len(grid), np.intp))
+    setting = sample.frame.setting({**sample.typical_values, **held, name: grid})
+    rows = replace(sample.frame, mask=Mask(), outcome=False).encoder(block.overridden(setting))
+    return grid, subject.fit.for_average_group.solution.at_rows(rows)
+
+
+def _turns(subject: Subject, curve: Estimates) -> list[int]:
+    """The ends of the rises and falls that are clear. The least clear goes first, which joins those beside it."""
+    values, signs = curve.value, np.diff(curve.value) > 0
+    turns = [0, *(np.flatnonzero(signs[1:] != signs[:-1]) + 1).tolist(), len(values) - 1]
+    while len(turns) > 1:
+        changes = curve[turns[1:]] - curve[turns[:-1]]
+        bar = (
+            _CLEAR
+            if len(turns) > 2 or turns != [0, len(values) - 1]
+            else subject.fit.covariance.critical(subject.alpha)
+        )
+        clearness = np.abs(changes.value) / (
+            np.fmax(bar * subject.fit.covariance.se(changes), _VISIBLE * np.ptp(values)) + 1e-300
+        )
+        if clearness.min() > 1:
+            return turns
+        at, last = int(clearness.argmin()), len(turns) - 2
+        gone = [0] if not at else [last + 1] if at == last else [at, at + 1]
+        turns = [turn for place, turn in enumerate(turns) if place not in gone]
+    return []
+
+
+def _steep_part(values: Array, start: int, end: int) -> tuple[int, int]:
+    """A leg without the level stretches at its ends."""
+    done = (values[start : end + 1] - values[start]) / (values[end] - values[start])
+    moving = np.flatnonzero(done <= _VISIBLE)[-1], np.flatnonzero(done >= 1 - _VISIBLE)[0]
+    return (start + int(moving[0]), start + int(moving[1])) if moving[0] < moving[1] else (start, end)
