@@ -50,7 +50,7 @@ def lasso(rows, count, folder, family="gaussian"):
     frame, random = numbers(rows, count)[names(count)], np.random.default_rng(1)
     x = frame.to_numpy()
     x = (x - x.mean(axis=0)) / x.std(axis=0)
-    signal = x[:, :20] @ random.normal(0, 0.5, min(count, 20))
+    signal = x[:, :20] @ np.append(1.5, random.normal(0, 0.5, min(count, 20) - 1))
     y = signal + random.normal(size=rows) if family == "gaussian" else 1 * (signal + random.logistic(size=rows) > 0)
     frame = pd.concat([frame, pd.Series(y, name="y")], axis=1)
     call = f"coef(cv.glmnet(x, d$y, family = '{family}'), 'lambda.min')[2]"

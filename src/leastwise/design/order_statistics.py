@@ -24,11 +24,11 @@ _MOST_HELD, _BIN_BITS = 1 << 21, 16
 
 Ends: TypeAlias = tuple[float, float]
 Counted: TypeAlias = tuple[Array, Array | None]  # Values, and how many times each counts.
-_EVERYTHING = (-math.inf, math.inf)
+EVERYTHING = (-math.inf, math.inf)
 
 
 def exact_quantiles(
-    frame: ModelFrame, values_of: Callable[[Block], Counted], shares: Sequence[float], near: Ends = _EVERYTHING
+    frame: ModelFrame, values_of: Callable[[Block], Counted], shares: Sequence[float], near: Ends = EVERYTHING
 ) -> Array:
     """As R's and NumPy's defaults give them. A good guess at where they lie spares work, and a bad one costs a pass."""
     (first,) = _look(frame, values_of, [near])

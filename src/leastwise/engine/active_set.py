@@ -30,17 +30,17 @@ class Quadratic:
             sizes, axes = self._axes
             return np.asarray(axes @ (pull @ axes / (sizes + max(l2, 1e-13 * self.unit))))
         l2, found = max(l2, TIE_BREAK * self.unit), start
-        bar, signs = l1 + 1e-15 * np.abs(pull).max(initial=0), np.sign(start)
+        bar, signs = l1 * (1 + 1e-14), np.sign(start)
         slope = pull - self.matrix @ start
         for guess in range(_BOLD_GUESSES):
             # Every wrong sign goes and every column that pulls too hard comes, all at once.
-            entering = (np.abs(slope) > bar) & (signs == 0)
-            kept = np.where(found * signs > 0, signs, 0)
-            if guess and not entering.any() and np.array_equal(kept, signs):
+            kept, entering = signs * (found * signs > 0), (np.abs(slope) > bar) > (signs != 0)
+            joining, staying = np.count_nonzero(entering), np.count_nonzero(kept)
+            if guess and not joining and staying == np.count_nonzero(signs):
                 return found
-            signs = np.where(entering, np.sign(slope), kept)
-            if np.count_nonzero(entering) > 20 + np.count_nonzero(kept):
+            if joining > 20 + staying:
                 break
+            signs = kept + np.sign(slope) * entering
             found = self._solved(pull - l1 * signs, l2, signs)
             slope = pull - self.matrix @ found
         return self._carefully(pull, l1, l2, start, bar)

@@ -8,6 +8,7 @@ proves that no other row has crossed.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,36 +32,40 @@ class Plane(NamedTuple):
     is_unique: bool
 
 
-def quantile_plane(frame: ModelFrame, linear: Solution, q: float, roughly: bool = False) -> Plane:
-    """It keeps the directions of least squares, `linear`. With `roughly`, a few digits may do."""
+def quantile_plane(frame: ModelFrame, linear: Solution, q: float) -> Plane:
+    """It keeps the directions of least squares, `linear`."""
     start, enough = linear.at_zero(), max(_IN_BAND, 40 * linear.rank)
-    if frame.source.size <= max(_ALL_HELD, 2 * enough):
-        return _small_plane(frame, start, q, roughly)
-    weight = frame.total_weight() if frame.mask.numbers or frame.only or not frame.mask.spotless else frame.source.size
-    pilot = frame.spaced(int(enough / 2 / min(10 * min(q, 1 - q), 1)), partial(_held, start))
+    pilot = None
+    if frame.source.size > max(_ALL_HELD, 2 * enough):
+        pilot = frame.spaced(int(enough / 2 / min(10 * min(q, 1 - q), 1)), partial(_held, start))
     if pilot is None:
-        return _small_plane(frame, start, q, roughly)
+        start, points = _levelled(start, frame.reduce(partial(_held, start), extra_width=start.rank).points, q)
+        move, is_unique = exact_plane(points, q)
+        return Plane(start.moved(move), is_unique)
+    weight = frame.total_weight() if frame.mask.numbers or frame.only or not frame.mask.spotless else frame.source.size
     start, sample = _levelled(start, pilot.points, q)
-    move = rough_plane(sample, q, 1e-5)[0]
+    move = rough_plane(sample, q, 1e-6)[0]
     start, width = _nearer(frame, start.moved(move), sample.less(move), weight, q, enough / frame.source.size)
+    return _by_bands(frame, _Band(start, width * math.sqrt(weight / linear.rank)), q, partial(exact_plane, q=q))
+
+
+def nearby_plane(frame: ModelFrame, near: Solution, q: float, error: float) -> Solution:
+    """To a few digits, where it should lie within about `error` of `near` along each direction."""
+    band = _Band(near, 4 * error if frame.source.size > _ALL_HELD / 4 else math.inf)
+    return _by_bands(frame, band, q, lambda points: (rough_plane(points, q, 1e-6)[0], False)).solution
+
+
+def _by_bands(frame: ModelFrame, band: _Band, q: float, solve: Callable[[Points], tuple[Array, bool]]) -> Plane:
     while True:
-        band = _Band(start, width * math.sqrt(weight / linear.rank))
-        held, sums = frame.reduce(band.gather, extra_width=linear.rank)
-        far = sums[:, -1] > 0
-        summed = Points((sums[far, :-2] / sums[far, -1:]).T, sums[far, -2] / sums[far, -1], sums[far, -1])
-        move, is_unique = exact_plane(Points.stacked([held.points, summed]), q)
-        solution = start.moved(move)
-        crossed, gain = frame.reduce(partial(band.crossings, solution, q))
+        held, sums = frame.reduce(band.gather, extra_width=band.centre.rank)
+        sums = sums[sums[:, -1] > 0]
+        summed = Points((sums[:, :-2] / sums[:, -1:]).T, sums[:, -2] / sums[:, -1], sums[:, -1])
+        move, is_unique = solve(Points.stacked([held.points, summed]))
+        solution = band.centre.moved(move)
+        crossed, gain = frame.reduce(partial(band.crossings, solution, q)) if len(sums) else (0, 0)
         if not crossed:
             return Plane(solution, is_unique)
-        start, width = solution if gain > 0 else start, 3 * width
-
-
-def _small_plane(frame: ModelFrame, start: Solution, q: float, roughly: bool) -> Plane:
-    points = frame.reduce(partial(_held, start), extra_width=start.rank).points
-    start, points = _levelled(start, points, q)
-    move, is_unique = (rough_plane(points, q, 1e-5)[0], False) if roughly else exact_plane(points, q)
-    return Plane(start.moved(move), is_unique)
+        band = _Band(solution if gain > 0 else band.centre, 4 * band.width)
 
 
 def _levelled(zero: Solution, points: Points, q: float) -> tuple[Solution, Points]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
-from leastwise.design.order_statistics import Counted, Ends, exact_quantiles
+from leastwise.design.order_statistics import EVERYTHING, Counted, Ends, exact_quantiles
 from leastwise.design.rows import Rows
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError
@@ -40,31 +40,32 @@ def standardised_residuals(rows: Rows, solution: Solution) -> Array:
 
 def settle(frame: ModelFrame, start: Solution, tolerance: float = 1e-9) -> Settled:
     """From least squares, whose directions it keeps. `tolerance` is a share of the scale."""
-    window, solution = (-math.inf, math.inf), start
+    window, solution = EVERYTHING, start
     if sample := frame.thinned():
         with suppress(LeastwiseError):
             solution, scale, *_ = settle(sample, start, 1e-3)
             window = 0.96 * scale * _NORMAL_MEDIAN, 1.04 * scale * _NORMAL_MEDIAN
     scale = first = _scale(frame, solution, window)
+    is_near = window != EVERYTHING  # Until then, far rows keep their whole weight, with which no step overshoots.
     for count in range(_ROUNDS):
-        rounding = 1e-14 * abs(solution.point.dense @ solution.design.constant)
-        if not scale > 100 * rounding:
+        if not scale > _rounding(solution, frame):
             break
-        loss, squares, near, weight, slope, curvature = _sums(frame, solution, scale, _FAR_CURVATURE)
+        loss, squares, near, weight, slope, curvature = _sums(frame, solution, scale, _FAR_CURVATURE if is_near else 1)
         step = np.linalg.solve(curvature + 1e-12 * np.eye(len(slope)), slope)
-        # A row that is far on both sides of a long step can make it overshoot.
-        while (
-            np.linalg.norm(step) > 0.3 * scale * max(weight**0.5 / 30, 1)
-            and _loss(frame, solution.moved(step), scale) > loss
-        ):
-            step /= 2
+        is_long = np.linalg.norm(step) > 0.3 * scale * max(weight**0.5 / 30, 1)
+        if is_near and is_long and _loss(frame, solution.moved(step), scale) > loss:
+            is_near = False
+            continue
         solution, move = solution.moved(step), float(np.linalg.norm(step)) / math.sqrt(weight)
         reach = min(5 * move, 0.02 * scale) + 1e-4 * scale
         change = _scale(frame, solution, (scale * _NORMAL_MEDIAN - reach, scale * _NORMAL_MEDIAN + reach)) - scale
-        if max(move, abs(change)) <= tolerance * scale + rounding:
+        if max(move, abs(change)) <= tolerance * scale + _rounding(solution, frame):
+            if scale < 30 * _rounding(solution, frame):
+                break
             return Settled(solution, scale + change, squares, near)
+        is_near = abs(change) < 0.1 * scale
         scale += change if count < 30 else change / 2  # Which ends any swing between two scales.
-    if scale > 1e-4 * first > 0 and scale > 100 * rounding:
+    if scale > max(1e-4 * first, 30 * _rounding(solution, frame)):
         raise LeastwiseError(
             "Huber's estimate did not converge, as when about half of the rows are tied or wild. Use quantile."
         )
@@ -72,6 +73,12 @@ def settle(frame: ModelFrame, start: Solution, tolerance: float = 1e-9) -> Settl
         "Half of the rows or more lie exactly on the fit, so the scale is 0 and Huber's estimate is undefined. "
         "Use quantile; or for counts or events, poisson or logit."
     )
+
+
+def _rounding(solution: Solution, frame: ModelFrame) -> float:
+    """Of a typical prediction."""
+    along = np.linalg.solve(solution.root[solution.kept], solution.point.dense[solution.kept])
+    return 4e-15 * float(np.linalg.norm(along)) / math.sqrt(frame.source.size)
 
 
 def curvature_at(frame: ModelFrame, solution: Solution, scale: float) -> Array:
@@ -86,7 +93,10 @@ def _scale(frame: ModelFrame, solution: Solution, near: Ends) -> float:
         rows = encode(block)
         return np.abs(standardised_residuals(rows, solution)), rows.shares
 
-    return float(exact_quantiles(frame, sizes, [0.5], near)[0]) / _NORMAL_MEDIAN
+    return (
+        float(exact_quantiles(frame, sizes, [0.5], near if frame.source.size > 5000 else EVERYTHING)[0])
+        / _NORMAL_MEDIAN
+    )
 
 
 def _total(rows: Rows, values: Array) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
 
@@ -31,6 +32,8 @@ class Points(NamedTuple):
 
     def merged(self) -> Points:
         """With equal rows as one, where that saves many."""
+        if not len(self.weights):
+            return self
         prints = np.random.default_rng(0).random(len(self.columns)) @ self.columns
         prints = prints / (np.abs(prints).max(initial=0) + 1e-300) + np.arctan(self.outcomes / self.spread)
         _, first, codes = np.unique(prints, return_index=True, return_inverse=True)
@@ -45,7 +48,8 @@ class Points(NamedTuple):
         sizes = np.abs(self.outcomes)
         if not (real := sizes > 1e-9 * np.quantile(sizes[:: len(sizes) // 1000 | 1], 0.9)).any():
             return 1.0
-        return math.exp(np.log(sizes[real]) @ self.weights[real] / self.weights[real].sum())
+        weights = np.minimum(self.weights, 50 * self.weights.min())[real]  # Nor does an average of many rows.
+        return math.exp(np.log(sizes[real]) @ weights / weights.sum())
 
     def less(self, coefficients: Array) -> Points:
         return self._replace(outcomes=self.outcomes - coefficients @ self.columns)
@@ -55,7 +59,7 @@ def pinball(residuals: Array, q: Array | float) -> Array:
     return np.asarray(residuals * q - np.minimum(residuals, 0))
 
 
-def exact_plane(points: Points, q: float) -> tuple[Array, bool]:
+def exact_plane(points: Points, q: float, is_retry: bool = False) -> tuple[Array, bool]:
     """The coefficients, and whether no others do as well.
 
     Among equals, it is midway between the lowest and the highest, as the median of an even count is.
@@ -63,8 +67,13 @@ def exact_plane(points: Points, q: float) -> tuple[Array, bool]:
     found, is_corner = _onto_rows(points, q)
     if is_corner:
         return found, True
+    if (
+        rest := points.less(found)
+    ).spread < 1e-3 * points.spread and not is_retry:  # The residuals were too small to see.
+        further, is_corner = exact_plane(rest, q, True)
+        return found + further, is_corner
     # Each row is nudged by its own amount, so that no move along the flat is left without a cost.
-    rest, nudges = points.less(found), 1 + np.sin(9.7 * np.arctan(points.outcomes / points.spread)) / 2
+    nudges = 1 + np.sin(9.7 * np.arctan(points.outcomes / points.spread)) / 2
     nudges *= 1e-3 * min(q, 1 - q) / points.weights.sum()
     middle = (_onto_rows(rest, q - nudges)[0] + _onto_rows(rest, q + nudges)[0]) / 2
     return found + middle * _costs_nothing(rest, middle, q), False
@@ -72,9 +81,8 @@ def exact_plane(points: Points, q: float) -> tuple[Array, bool]:
 
 def _onto_rows(points: Points, q: Array | float) -> tuple[Array, bool]:
     """The iteration ends very near the rows that the plane goes through, and this puts it on them."""
-    found, shares = rough_plane(points, q, 1e-13)
+    found, on = rough_plane(points, q, 1e-14)
     rest = points.less(found)
-    on = np.minimum(shares, 1 - shares) > np.abs(rest.outcomes) / points.spread
     move, _, rank, _ = np.linalg.lstsq(rest.columns[:, on].T, rest.outcomes[on], 1e-11)
     return (found + move, bool(rank == len(found))) if _costs_nothing(rest, move, q) else (found, False)
 
@@ -88,17 +96,36 @@ def _costs_nothing(points: Points, move: Array, q: Array | float) -> bool:
 
 
 def rough_plane(points: Points, q: Array | float, tolerance: float) -> tuple[Array, Array]:
-    """The coefficients and each row's share, by Mehrotra's predictor and corrector.
+    """The coefficients, and which rows they seem to go through.
+
+    A wild outcome counts only by its side, and would stall the iteration. So it is brought nearer, unless the plane
+    then reaches it.
+    """
+    bound = 100 * points.spread
+    while True:
+        clipped = points._replace(outcomes=points.outcomes.clip(-bound, bound))
+        found, on = _interior(clipped, q, tolerance)
+        wild = clipped.outcomes != points.outcomes
+        if (found @ points.columns[:, wild] / clipped.outcomes[wild] < 0.9).all():
+            return found, on
+        bound *= 100
+
+
+def _interior(points: Points, q: Array | float, tolerance: float) -> tuple[Array, Array]:
+    """By Mehrotra's predictor and corrector.
 
     A residual is `above` less `below`. Along the path, a·below and (1 - a)·above both fall to zero.
     """
-    (x, y, weights), spread = points, points.spread
-    y, total, found = y / spread, weights.sum(), np.zeros(len(x))
+    x, y, weights = points
+    unit, last = float(np.abs(y) @ weights / (total := weights.sum())) or 1.0, math.inf
+    y, found = y / unit, np.zeros(len(x))
     share, rest, wanted = np.full(len(y), 1 - q), np.full(len(y), q), x @ (weights * (1 - q))
     above, below = np.maximum(y, 0) + 0.5, np.maximum(-y, 0) + 0.5
     for _ in range(_STEPS):
-        if (gap := (share * below + rest * above) @ weights / total) < tolerance:
-            break
+        gap = (share * below + rest * above) @ weights / total
+        if gap < tolerance or 0.9 * last < gap < 1e-11:  # Or rounding has stopped it.
+            return found * unit, np.minimum(share, rest) > above + below
+        last = gap
         upper, lower = above / rest, below / share
         give = 1 / (upper + lower)
         matrix = cross_product(x, heavy := weights * give)
@@ -110,16 +137,18 @@ def rough_plane(points: Points, q: Array | float, tolerance: float) -> tuple[Arr
             step = np.linalg.solve(matrix, x @ (heavy * target) - unmet)
             move = give * (target - step @ x)
             up, down = upper * move + for_rest - above, for_share - lower * move - below
-            dual = 1 / max(-(move / share).min() / 0.9995, (move / rest).max() / 0.9995, 1)
-            primal = 1 / max(-(up / above).min() / 0.9995, -(down / below).min() / 0.9995, 1)
-            shares, rests, aboves, belows = (
-                share + dual * move,
-                rest - dual * move,
-                above + primal * up,
-                below + primal * down,
-            )
+            reach = (
+                min(max(0.9, 1 - 10 * gap), 0.9995) if is_last else 1
+            )  # Going too near the edge too soon makes later steps short.
+            dual = 1 / max(-(move / share).min() / reach, (move / rest).max() / reach, 1)
+            primal = 1 / max(-(up / above).min() / reach, -(down / below).min() / reach, 1)
+            shares, rests = share + dual * move, rest - dual * move
+            aboves, belows = above + primal * up, below + primal * down
             if not is_last:
                 aim = gap / 2 * ((shares * belows + rests * aboves) @ weights / total / gap) ** 3
+                move *= min(3 * dual * primal, 1)  # The correction is for a step that can be taken.
                 for_rest, for_share = (aim + move * up) / rest, (aim - move * down) / share
         share, rest, above, below, found = shares, rests, aboves, belows, found + primal * step
-    return found * spread, share
+    raise LeastwiseError(
+        "The quantile fit did not converge. Look for wild values, such as codes for a gap, in the data."
+    )

@@ -16,7 +16,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import Learned, learn
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
-from leastwise.engine.climbing import SETTLED_AS_A_START, SETTLED_IF_LARGE, UnboundedError
+from leastwise.engine.climbing import SETTLED, SETTLED_AS_A_START, SETTLED_IF_LARGE, UnboundedError
 from leastwise.engine.families import Distribution, Family, Local
 from leastwise.engine.foregone import predicted_along, predicted_by_pairs
 from leastwise.engine.links import LINKS, LOG, Link, LinkName
@@ -38,6 +38,7 @@ from leastwise.wording import listed
 
 FamilyName = Literal["gaussian", "binomial", "poisson", "negbin", "gamma"]
 _MOST_ROUNDS, _SETTLED_FREEDOM = 30, 1e-3
+_SETTLED_IF_SMOOTH = 1e-11  # The penalty itself is known to fewer digits.
 FAMILIES: dict[str, type[Glm]] = {}
 
 AMBIGUOUS_WEIGHTS = (
@@ -196,7 +197,7 @@ class Glm(Model):
             return without(foregone)
         penalty = self._first_penalty(learned) if formula.smooths else None
         frame, (linear, gram) = learned.frame, solve_reliably(learned.frame, learned.gram, 1e-9, penalty)
-        newton = self.newton(frame, gram.precise)
+        newton = replace(self.newton(frame, gram.precise), tolerance=SETTLED if penalty is None else _SETTLED_IF_SMOOTH)
         try:
             newton, optimum = self.maximise(newton, linear, learned.sums)
             if formula.smooths:
@@ -242,7 +243,9 @@ class Glm(Model):
     def maximise(self, newton: Newton, linear: Solved, outcomes: Outcomes) -> tuple[Newton, Optimum]:
         """A large table starts from the fit to a sample of it, which spares most of the passes."""
         measuring = replace(newton, also=self.measuring(newton.family, outcomes))
-        if not linear.solution.groups.size and (sample := newton.frame.thinned(self.start_quality)):
+        if not linear.solution.groups.size and (
+            sample := newton.frame.thinned(self.start_quality if linear.solution.penalty is None else 1)
+        ):
             try:
                 near = self.climb(replace(newton, frame=sample, tolerance=SETTLED_AS_A_START), linear, outcomes)
             except LeastwiseError:
@@ -250,7 +253,9 @@ class Glm(Model):
             else:
                 start = linear.solution.at(newton.nearer(near, outcomes.weight / sample.total_weight()))
                 with suppress(SeparationError):  # The usual start then finds the cause, or the maximum.
-                    return newton, measuring.finished(replace(measuring, tolerance=SETTLED_IF_LARGE).maximise(start))
+                    return newton, measuring.finished(
+                        replace(measuring, tolerance=max(newton.tolerance, SETTLED_IF_LARGE)).maximise(start)
+                    )
         return newton, measuring.finished(self.climb(measuring, linear, outcomes))
 
     def resumed(self, newton: Newton, start: Solution, outcomes: Outcomes) -> tuple[Newton, Optimum]:
@@ -273,7 +278,11 @@ class Glm(Model):
             step = solve(optimum.gram, design, here.groups, penalty, here.point.dense)
             if step and np.abs(step.solution.shrinkage - here.shrinkage).sum() < _SETTLED_FREEDOM:
                 break
-            newton, optimum = self.resumed(newton, replace(here, penalty=penalty), learned.sums)
+            is_short = (
+                step and np.square(step.solution.point.dense) @ step.matrix.diagonal()[:-2] < 0.01 * learned.sums.weight
+            )
+            start = here.at(here.point + step.solution.point) if step and is_short else here
+            newton, optimum = self.resumed(newton, replace(start, penalty=penalty), learned.sums)
         return newton, optimum
 
     def climb(self, newton: Newton, linear: Solved, outcomes: Outcomes) -> Optimum:

@@ -52,12 +52,17 @@ def follow(training: Training, level: float, l1_ratio: float, given: float | Non
     null, found = float(descent.measured.deviance[0]), list[tuple[Array, Measured]]()
     penalties, errors = _penalties(training, descent, l1_ratio, given), []
     for step, penalty in enumerate(penalties):
+        if step > 1:
+            descent.anticipate(
+                found[-2][0], (penalty - penalties[step - 1]) / (penalties[step - 1] - penalties[step - 2])
+            )
         descent.settle(penalty, _ROUGH)
         found.append((descent.coefficients.copy(), descent.measured))
-        errors.append(descent.measured.held_out[1:].sum())
-        if given is None and _has_gone_far_enough(training, descent, errors, null) and step > 5:
+        errors.append(descent.measured.held_out[1:])
+        if given is None and _has_gone_far_enough(training, descent, errors, null):
             break
-    best = len(found) - 1 if given is not None else int(np.argmax(errors <= np.min(errors) * (1 + 1e-9)))
+    totals = np.sum(errors, axis=1)
+    best = len(found) - 1 if given is not None else int(np.argmax(totals <= totals.min() * (1 + 1e-9)))
     found[best] = descent.polished(found[best][0], penalties[best])
     coefficients = np.array([training.restored(own) for own, _ in found])
     held_out, deviances = (
@@ -91,18 +96,18 @@ def _penalties(training: Training, descent: _Descent, l1_ratio: float, given: fl
     )
 
 
-def _has_gone_far_enough(training: Training, descent: _Descent, errors: Sequence[float], null: float) -> bool:
-    """The rest is the slowest part, where the training sets are fitted all but exactly and new rows ever worse."""
-    best = int(np.argmin(errors))
-    if best == len(errors) - 1:
+def _has_gone_far_enough(training: Training, descent: _Descent, errors: Sequence[Array], null: float) -> bool:
+    """Whether held-out rows have long been predicted ever worse. The rest is the slowest part, so it is left out."""
+    if training.is_quadratic and (not descent.l1_ratio or np.count_nonzero(descent.coefficients[0]) < _CHEAP):
         return False
-    is_cheap = training.is_quadratic and (not descent.l1_ratio or np.count_nonzero(descent.coefficients[0]) < _CHEAP)
-    past = (len(errors) - 1 - best) * (_STEPS / _COSTLY_STEPS if training.is_costly else 1)
-    return (
-        not is_cheap
-        and past >= _PAST_THE_BEST
-        and (errors[-1] > 1.02 * errors[best] or descent.measured.deviance[0] < 0.01 * null)
+    best = int(np.sum(errors, axis=1).argmin())
+    past, rises = (
+        (len(errors) - 1 - best) * (_STEPS / _COSTLY_STEPS if training.is_costly else 1),
+        errors[-1] - errors[best],
     )
+    is_clear = rises.sum() > 0.02 * errors[best].sum() or descent.measured.deviance[0] < 0.01 * null
+    is_sure = past >= 2 * _PAST_THE_BEST and rises.mean() > 3 * rises.std() / math.sqrt(len(rises) - 1)
+    return bool(past >= _PAST_THE_BEST and (is_clear or is_sure))
 
 
 class _Local:
@@ -157,10 +162,26 @@ class _Descent:
                     found[at] = np.sort(np.argpartition(-pulls, count - 1)[:count])
         return found
 
+    def anticipate(self, before: Array, length: float) -> None:
+        """Go on in line with the last answers. For a linear lasso, that is exact until a column joins or leaves."""
+        if self.l1_ratio == 1 or not self.training.is_quadratic:
+            ahead = self.coefficients + (self.coefficients - before) * min(length, 1)
+            ahead[:, :-1] *= ahead[:, :-1] * self.coefficients[:, :-1] > 0
+            measured = self.training.measure(ahead)
+            if self.training.is_quadratic or (measured.deviance <= self.measured.deviance).all():
+                self.coefficients, self.measured = ahead, measured
+
+    def _unsettled(self, l1: float, l2: float) -> set[int]:
+        """The sets in which the penalty does not balance the slope."""
+        slopes, own = self.measured.slope[:, :-1] - l2 * self.coefficients[:, :-1], self.coefficients[:, :-1]
+        excess = np.abs(slopes - l1 * np.sign(own)) - l1 * (own == 0)
+        return {*np.flatnonzero(excess.max(axis=1) > 1e-6 * l1).tolist()}
+
     def settle(self, penalty: float, tolerance: float, sets: Iterable[int] | None = None) -> None:
         l1, l2 = (penalty * share if share else 0.0 for share in (self.l1_ratio, 1 - self.l1_ratio))
         wanted = set(self.locals if sets is None else sets)
-        pending, stale, sizes = wanted, set[int](), dict.fromkeys(wanted, math.inf)
+        pending = self._unsettled(l1, l2) if tolerance == _ROUGH and self.training.is_quadratic else wanted
+        stale, sizes = set[int](), dict.fromkeys(wanted, math.inf)
         for _ in range(_MOST_ITERATIONS):
             wider = {at: columns for at, columns in self._lacking(l1).items() if at in wanted}
             if not (pending := pending | wider.keys()):

@@ -17,9 +17,9 @@ from leastwise.contract.model import Fitted, Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import Learned
 from leastwise.design.masking import Mask
-from leastwise.design.order_statistics import Counted, exact_quantiles
+from leastwise.design.order_statistics import EVERYTHING, Counted, Ends, exact_quantiles
 from leastwise.design.rows import Rows
-from leastwise.engine.band import quantile_plane
+from leastwise.engine.band import nearby_plane, quantile_plane
 from leastwise.engine.interior import pinball
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
@@ -152,15 +152,18 @@ class Quantile(Model, name="quantile"):
                 Note(f"{cause}, so the fit and its errors are rough. Choose a q nearer 0.5, or add rows.", True)
             )
         variance = q * (1 - q) / density.mean**2
+        if min(q, 1 - q) * nobs < 1:  # The quantile lies past every row, and nothing shows how far.
+            density = density._replace(df=math.nan)
         measures = {"density": density.mean, "spread": density.spread, "pull_variance": variance}
         measures |= _measures(learned, density.loss, q, rank, linear.spans_constant)
-        covariance = Covariance("robust", nobs - rank, variance)
+        covariance = Covariance("robust", nobs - rank, variance if density.df > 0 else math.nan)
         fit = QuantileFit.of(
             learned, [solution], notes, model=self, covariance=covariance, gram=learned.gram, measures=measures
         )
-        fit = fit.with_errors(frame, self.sandwich()).with_curvature(density.curvature)
-        fit = replace(fit, covariance=replace(fit.covariance, df=min(fit.covariance.df, density.df)))
-        if variance and density.on_plane - rank > math.sqrt(nobs * rank * q * (1 - q)) / 2:
+        if density.df > 0:
+            fit = fit.with_errors(frame, self.sandwich()).with_curvature(density.curvature)
+            fit = replace(fit, covariance=replace(fit.covariance, df=min(fit.covariance.df, density.df)))
+        if density.df > 0 and density.on_plane - rank > math.sqrt(nobs * rank * q * (1 - q)) / 2:
             fit = _allowing_for_ties(fit, frame, density.on_plane)
         return with_overall_test(fit), frame
 
@@ -176,7 +179,7 @@ def _measures(learned: Learned, loss: float, q: float, rank: int, spans_constant
     level = 0.0
     if spans_constant:
         rank_wanted = max(math.ceil(q * nobs - 1e-9) - 1, 0)
-        level = exact_quantiles(frame, outcomes, [rank_wanted / (nobs - 1)])[0]
+        level = exact_quantiles(frame, outcomes, [rank_wanted / (nobs - 1)], _near_quantile(frame, q))[0]
     null = frame.reduce(lambda rows: float(rows.weighted(pinball(rows.outcome - rows.offset - level, q)).sum()))
     llf = nobs * (math.log(q * (1 - q) * nobs / loss) - 1) if loss > 0 and not frame.mask.survey else math.nan
     found = {"loss": loss, "null_loss": null, "prsquared": 1 - loss / (null or math.nan), "llf": llf}
@@ -187,20 +190,28 @@ def _measures(learned: Learned, loss: float, q: float, rank: int, spans_constant
     }
 
 
+def _near_quantile(frame: ModelFrame, q: float) -> Ends:
+    """Where the outcome's own quantile should lie. On a large table, that spares a pass."""
+    if frame.source.size < 100_000 or not (some := frame.spaced(10_000, lambda rows: [rows.outcome - rows.offset])):
+        return EVERYTHING
+    low, high = np.quantile(np.concatenate(some), np.clip([q - 0.02, q + 0.02], 0, 1))
+    return low, high
+
+
 def _allowing_for_ties(fit: QuantileFit, frame: ModelFrame, on_plane: float) -> QuantileFit:
     """Among ties the plane moves in jumps, which no density shows. A bootstrap does, and the larger error counts."""
-    solution, count = fit.solution, int(np.clip(1e6 / frame.source.size, 12, 80))
+    solution, count = fit.solution, int(np.clip(5e5 / frame.source.size, 12, 80))
 
     def reweighted(seed: int, rows: Rows) -> Rows:
         units = rows.codes_of(fit.clusters[0]) if fit.clusters else rows.positions
         draws, copies = -np.log((row_hash(units, seed) + 0.5) / 2.0**64), rows.repeated(rows.ones)
         return replace(rows, weights=rows.weighted(draws if fit.clusters else 1 + (draws - 1) / np.sqrt(copies)))
 
-    planes = (
-        quantile_plane(replace(frame, only=partial(reweighted, seed)), solution, fit.model.q, True)
-        for seed in range(count)
+    error, frames = (
+        max(math.sqrt(fit.dispersion), 2 * fit.measures["spread"]),
+        (replace(frame, only=partial(reweighted, seed)) for seed in range(count)),
     )
-    moves = np.array([plane.solution.point.dense - solution.point.dense for plane in planes])
+    moves = np.array([(nearby_plane(own, solution, fit.model.q, error).point - solution.point).dense for own in frames])
     along = np.linalg.solve(solution.root[solution.kept], moves[:, solution.kept].T)
     sizes, axes = np.linalg.eigh(along @ along.T / count - fit.covariance.directions)
     directions = fit.covariance.directions + (axes * sizes.clip(0)) @ axes.T

@@ -21,6 +21,7 @@ from leastwise.engine.solution import Solution
 from leastwise.engine.spreads import Spreads
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.sums import cross_product
+from leastwise.uncertainty.covariance import normal_density
 
 _SAMPLED = 12_000  # Rows, for a model of few columns.
 _MOST_FOLDED = 20
@@ -47,6 +48,7 @@ def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int) -> De
     off = ~lies_on(sample.outcomes, np.full(1, centre), spread)
     if not off.any():
         return None
+    sample = sample._replace(outcomes=sample.outcomes * off)
     # The rows that the plane was put through would pass for a heap. Those beyond that many are one.
     spare = max(1 - solution.rank * count / nobs / max(sample.weights[~off].sum(), 1e-300), 0)
     weights = np.where(off, 1, spare) * sample.weights
@@ -57,12 +59,15 @@ def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int) -> De
     level = (logs := logs + bends @ folds(features)) @ weights / weights.sum()
     scaled = sample.outcomes / np.exp((logs - level).clip(-5, 5))
     share = max(_bandwidth(q, nobs), min(20 / count, _bandwidth(q, count)))
-    middle, reach = _window(scaled, weights, q, share)
+    below = float(np.average(1 - np.sign(scaled), weights=weights).clip(1e-3, 2 - 1e-3)) / 2
+    ends = np.array([max(below - share, 0.4 * below), min(below + share, 0.6 + 0.4 * below)])
+    middle, reach = _window(scaled, weights, ends)
+    height = 0.75 / reach * _peak_over_mean(below, ends)
 
     def kernel(values: Array) -> Array:
-        return np.asarray(np.maximum(1 - np.square((values - middle) / reach), 0) * (0.75 / reach))
+        return np.asarray(np.maximum(1 - np.square((values - middle) / reach), 0) * height)
 
-    typical = kernel(scaled) @ weights / weights.sum()
+    typical = max(kernel(scaled) @ weights / weights.sum(), height * (ends[1] - ends[0]) / 3)
     table = np.column_stack([solution.raw[:, 0], solution.raw[:, solution.directions] @ growth])
     spreads = Spreads(solution)
 
@@ -81,8 +86,8 @@ def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int) -> De
         ]
         return np.array(sums), Moments.of(rows, heights)
 
-    (loss, on_plane, height, total), moments = frame.reduce(work, solution.is_precise, spreads.width + 6)
-    root, mean = solution.raw[:, solution.directions], height / total
+    (loss, on_plane, summed, total), moments = frame.reduce(work, solution.is_precise, spreads.width + 6)
+    root, mean = solution.raw[:, solution.directions], summed / total
     curvature = rounded(root.T @ moments.gram(solution.design, lenient=True).raw @ root) / mean
     return Density(curvature, mean, max(2 * share * (nobs - solution.rank), 1), loss, on_plane, spread)
 
@@ -122,15 +127,21 @@ def _bandwidth(q: float, count: float) -> float:
     """On each side, as a share of the rows: Hall and Sheather (1988), JRSS B 50, 381-391."""
     z = special.ndtri(q)
     width = (1.96**2 / count * 1.5 * math.exp(-z * z) / (2 * math.pi) / (2 * z * z + 1)) ** (1 / 3)
-    return float(min(width, 0.9 * min(q, 1 - q)))
+    return float(min(width, min(q, 1 - q)))
 
 
-def _window(values: Array, weights: Array, q: float, share: float) -> tuple[float, float]:
-    """The middle and the reach of a kernel over this `share` on each side of zero. Among ties, it reaches past them."""
+def _peak_over_mean(q: float, ends: Array) -> float:
+    """What undoes the kernel's blurring, for normal errors."""
+    places, (low, high) = np.linspace(-1, 1, 41), special.ndtri(ends)
+    blurred = np.average(normal_density((low + high + places * (high - low)) / 2, 0, 1), weights=1 - np.square(places))
+    return float(normal_density(special.ndtri(q), 0, 1) / blurred)
+
+
+def _window(values: Array, weights: Array, ends: Array) -> tuple[float, float]:
+    """The middle and the reach of a kernel between these two quantiles. Among ties, it reaches past them."""
     order = values.argsort()
     values, ranks = values[order], (weights[order].cumsum()) / weights.sum()
-    nudge = 0.5 / weights.sum()
-    low, high = values[ranks.searchsorted(np.clip([q - share - nudge, q + share + nudge], 1e-9, 1 - 1e-9))]
+    low, high = values[ranks.searchsorted(ends - 1e-9)]
     sizes = np.abs(values)
     nearest = sizes[sizes > 1e-9 * np.quantile(sizes, 0.99)].min(initial=sizes.max())
     low, high = min(low, -nearest / 2), max(high, nearest / 2)
@@ -150,4 +161,4 @@ def _log_spread(sample: Points) -> Array:
         scores -= scores @ weights
         found += inverse @ (centred @ (weights * scores)) / 0.6
     evidence = count * np.square(found @ centred) @ weights * 0.6**2 / (np.square(scores) @ weights + 1e-300)
-    return np.asarray(found * max(1 - 1.5 * len(x) / (evidence + 1e-300), 0))
+    return np.asarray(found * (1 - min(1.5 * len(x) / (evidence + 1e-300), 1) ** 2))
