@@ -30,6 +30,11 @@ MODELS = {
     "mixed": lambda data: lw.mixed("bwt ~ lwt + (1 + scale(lwt) | race) + (1 | age)", data),
     "events": lambda data: lw.mixed("low ~ lwt + (1 | age)", data, "binomial"),
     "weak": lambda data: lw.iv("bwt ~ smoke | lwt ~ age + race", data, cluster="ftv"),
+    "smooth": lambda data: lw.logit("low ~ s(age) + ns(lwt, 3):smoke + bs(lwt, 4)", data),
+    "quantile": lambda data: lw.quantile("bwt ~ lwt + race", data, 0.3, cluster="age"),
+    "huber": lambda data: lw.huber("log(bwt) ~ lwt + race", data),
+    "lasso": lambda data: lw.lasso("bwt ~ lwt + race * smoke", data, l1_ratio=0.5),
+    "sampled": lambda data: lw.bayes("low ~ smoke", data, family="binomial"),
     "groups": lambda data: lw.per_group("bwt ~ lwt + I(ftv > 2)", data, ["race", "smoke"]),
 }
 

@@ -130,7 +130,10 @@ class _Chains:
 
 
 def _by_chains(target: Target, random: Any, mean: Array, covariance: Array, reported: Array) -> Drawn:
-    """The chains are independent, so their spread shows the error; and their halves must agree, or they still drift."""
+    """The chains are independent, so their spread shows the error; and their halves must agree, or they still drift.
+
+    More is asked of them, since the error of a weighted mean is overstated where draws are balanced, and theirs is not.
+    """
     size, step = target.size, 0.5 / target.size**0.25
     count, root = max(512, 4 * size), np.linalg.cholesky(covariance)
     if 300 * count * target.rows > _MOST_WORK:
@@ -151,7 +154,7 @@ def _by_chains(target: Target, random: Any, mean: Array, covariance: Array, repo
             _deviations(half, mean, covariance, reported).mean(axis=0) for half in np.array_split(np.array(kept), 2)
         )
         error, drift = (early + late).std(axis=0) / (2 * count**0.5), (late - early).mean(axis=0)
-        if error.max() < PRECISION and np.abs(drift).max() < 8 * PRECISION:
+        if error.max() < 0.6 * PRECISION and np.abs(drift).max() < 8 * PRECISION:
             chosen = random.choice(len(every), DRAWS, replace=False)
             return Drawn(
                 mean, covariance, matched(every[chosen], covariance), f"Hamiltonian Monte Carlo in {count} chains"

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache, partial
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from leastwise.present.subject import Subject
 from leastwise.wording import provided
 
 _GRID = 201
-_CLEAR = 2.5  # Standard errors by which a rise or fall must stand out, since its ends were picked for being extreme.
+_CLEAR = 3.0  # Standard errors by which a rise or fall must stand out, since its ends were picked for being extreme.
 _VISIBLE = 0.04  # And the share of the curve's whole height.
 _FLAT_STRETCH = 0.1  # The share of the range from which one is worth a mention.
 _MOST_LEGS = 6
@@ -90,23 +91,27 @@ def _along(subject: Subject, name: str, held: Mapping[str, Any]) -> tuple[Array,
     return grid, subject.fit.for_average_group.solution.at_rows(rows)
 
 
+def _clearest(subject: Subject, curve: Estimates, start: int, end: int) -> tuple[float, int, int]:
+    """How far past the bar a leg is, and its ends. Where few rows leave an end in doubt, part of it may be clear."""
+    places = np.unique(np.linspace(start, end, 9).round().astype(int))
+    starts, ends = (places[own] for own in np.triu_indices(len(places), 1))
+    changes, whole = curve[ends] - curve[starts], (starts == start) & (ends == end)
+    bars = np.where((starts == 0) & (ends == len(curve) - 1), subject.fit.covariance.critical(subject.alpha), _CLEAR)
+    least = np.fmax(bars * subject.fit.covariance.se(changes), _VISIBLE * np.ptp(curve.value))
+    clearness = np.abs(changes.value) / (least + 1e-300)
+    best = int(np.argmax(np.where(whole & (clearness > 1), np.inf, clearness)))
+    return float(clearness.max()), int(starts[best]), int(ends[best])
+
+
 def _turns(subject: Subject, curve: Estimates) -> list[int]:
     """The ends of the rises and falls that are clear. The least clear goes first, which joins those beside it."""
-    values, signs = curve.value, np.diff(curve.value) > 0
-    turns = [0, *(np.flatnonzero(signs[1:] != signs[:-1]) + 1).tolist(), len(values) - 1]
+    signs, clearest = np.diff(curve.value) > 0, cache(partial(_clearest, subject, curve))
+    turns = [0, *(np.flatnonzero(signs[1:] != signs[:-1]) + 1).tolist(), len(curve) - 1]
     while len(turns) > 1:
-        changes = curve[turns[1:]] - curve[turns[:-1]]
-        bar = (
-            _CLEAR
-            if len(turns) > 2 or turns != [0, len(values) - 1]
-            else subject.fit.covariance.critical(subject.alpha)
-        )
-        clearness = np.abs(changes.value) / (
-            np.fmax(bar * subject.fit.covariance.se(changes), _VISIBLE * np.ptp(values)) + 1e-300
-        )
-        if clearness.min() > 1:
-            return turns
-        at, last = int(clearness.argmin()), len(turns) - 2
+        clearness, starts, ends = zip(*starmap(clearest, pairwise(turns)))
+        if min(clearness) > 1:
+            return [starts[0], *turns[1:-1], ends[-1]]
+        at, last = int(np.argmin(clearness)), len(turns) - 2
         gone = [0] if not at else [last + 1] if at == last else [at, at + 1]
         turns = [turn for place, turn in enumerate(turns) if place not in gone]
     return []

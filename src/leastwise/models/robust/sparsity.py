@@ -137,13 +137,15 @@ def _peak_over_mean(q: float, ends: Array) -> float:
     return float(normal_density(special.ndtri(q), 0, 1) / blurred)
 
 
+def _quantiles(values: Array, weights: Array, shares: Array) -> Array:
+    order = values.argsort()
+    return np.asarray(values[order[weights[order].cumsum().searchsorted((shares - 1e-9) * weights.sum())]])
+
+
 def _window(values: Array, weights: Array, ends: Array) -> tuple[float, float]:
     """The middle and the reach of a kernel between these two quantiles. Among ties, it reaches past them."""
-    order = values.argsort()
-    values, ranks = values[order], (weights[order].cumsum()) / weights.sum()
-    low, high = values[ranks.searchsorted(ends - 1e-9)]
-    sizes = np.abs(values)
-    nearest = sizes[sizes > 1e-9 * np.quantile(sizes, 0.99)].min(initial=sizes.max())
+    low, high = _quantiles(values, weights, ends)
+    nearest = np.abs(values[values != 0]).min()
     low, high = min(low, -nearest / 2), max(high, nearest / 2)
     return (low + high) / 2, (high - low) / 2
 
@@ -156,8 +158,8 @@ def _log_spread(sample: Points) -> Array:
     found, scores = np.zeros(len(x)), np.zeros(len(sizes))
     for _ in range(6):
         relative = sizes / np.exp((found @ centred).clip(-5, 5))
-        level = math.exp(np.average(np.log(relative[sizes > 0]), weights=weights[sizes > 0]))
-        scores = np.minimum(np.log(relative / level + 0.5), 2)
+        level = _quantiles(relative[sizes > 0], weights[sizes > 0], np.array(0.5))
+        scores = np.minimum(np.log(relative / level + 0.4), 1.8)
         scores -= scores @ weights
         found += inverse @ (centred @ (weights * scores)) / 0.6
     evidence = count * np.square(found @ centred) @ weights * 0.6**2 / (np.square(scores) @ weights + 1e-300)
