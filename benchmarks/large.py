@@ -1,4 +1,4 @@
-"""Time and peak memory of whole commands on large files: `large.py [csv|parquet] [work ...]`.
+"""Time and peak memory of whole commands on large files: `large.py [csv|parquet][:millions of rows] [work ...]`.
 
 It needs 15 GB of disk.
 """
@@ -26,6 +26,13 @@ WORK = {
     "negbin": [formula(5, "count", " + g"), "--no-checks", "--model", "negbin"],
     "ordinal": [formula(5, "grade", " + g"), "--no-checks", "--model", "ordinal"],
     "multinomial": [formula(5, "grade", " + g"), "--no-checks", "--model", "multinomial"],
+    "ns": ["y ~ ns(x0, 5) + x1 + g", "--no-checks"],
+    "two smooths": ["y ~ s(x0) + s(x1) + g", "--no-checks"],
+    "quantile": [LINEAR, "--no-checks", "--model", "quantile"],
+    "huber": [LINEAR, "--no-checks", "--model", "huber"],
+    "lasso": [LINEAR, "--no-checks", "--model", "lasso"],
+    "logistic lasso": [LOGISTIC, "--no-checks", "--model", "lasso", "--family", "binomial"],
+    "logistic bayes": [LOGISTIC, "--no-checks", "--model", "bayes", "--family", "binomial"],
     "bayes, with checks": [LINEAR, "--model", "bayes"],
     "ols, with checks and report": [LINEAR, "--report", "{folder}/r.html"],
 }
@@ -46,8 +53,10 @@ def write(path, millions):
 if __name__ == "__main__":
     WORK = {name: WORK[name] for name in sys.argv[2:]} or WORK
     print(f"| File | {' | '.join(WORK)} |\n|{' --- |' * (len(WORK) + 1)}")
-    for name, millions in (("t.parquet", 10), ("t.parquet", 100), ("t.csv", 4), ("t.csv", 40)):
-        if sys.argv[1:] and not name.endswith(sys.argv[1]):
+    kind, _, size = "".join(sys.argv[1:2]).partition(":")
+    usual = [("t.parquet", 10), ("t.parquet", 100), ("t.csv", 4), ("t.csv", 40)]
+    for name, millions in [(f"t.{kind}", int(size))] if size else usual:
+        if not name.endswith(kind):
             continue
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name), millions)

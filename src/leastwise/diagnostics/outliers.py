@@ -1,8 +1,8 @@
 """The finding on rows that the conclusions rest on."""
 
 import math
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from leastwise.diagnostics.sample import Examination, Sample, examine
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.observed import FULL_LEVERAGE
 from leastwise.errors import LeastwiseError
-from leastwise.formula import term_columns
+from leastwise.formula import Term, term_columns
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import listed, provided, significant
 
@@ -116,33 +116,50 @@ class _Move(NamedTuple):
     columns: tuple[str, ...]  # Whose coefficients move enough to matter.
 
 
+def _has_spline(term: Term) -> bool:
+    """Its coefficients mean nothing one by one, and change their meaning with the knots."""
+    return any(variable.spline for variable in term)
+
+
+def _figures(fit: Fit, like: Fit) -> tuple[dict[str, tuple[int, Term]], Estimates]:
+    """What a reader takes from a fit: each slope; and a spline's rise between some places that `like` has."""
+    design, found, parts = fit.design, dict[str, tuple[int, Term]](), [fit.coefficients]
+    for term, span in design.terms.items():
+        if not _has_spline(term) and (term or len(design.names) == 1) and term not in fit.solution.groups.terms:
+            found |= {f"The coefficient of {design.names[at]}": (at, term) for at in span}
+        elif len(term) == 1 and (spline := term[0].spline):
+            places, start = (
+                np.quantile(like.design.learned[spline].knots, [0.1, 0.3, 0.5, 0.7, 0.9]),
+                sum(map(len, parts)),
+            )
+            parts.append(fit.coefficients[span].combined(np.diff(design.learned[spline].columns(places)).T))
+            for at, (low, high) in enumerate(pairwise(places), start):
+                found[f"The change in {term[0].label} from {significant(low, 4)} to {significant(high, 4)}"] = at, term
+    return found, Estimates.stacked([replace(own, null=2.0 * ~own.estimable[:, None]) for own in parts])
+
+
 def _largest_move(fit: Fit, other: Fit, them: str) -> _Move:
-    design, place = fit.design, {name: at for at, name in enumerate(other.design.names)}
-    slopes = [
-        at for term, span in design.terms.items() if term and term not in fit.solution.groups.terms for at in span
-    ]
-    shared = [at for at in ([0] if len(design.names) == 1 else slopes) if design.names[at] in place]
-    known = (
-        fit.coefficients.estimable[shared] & other.coefficients.estimable[[place[design.names[at]] for at in shared]]
-    )
-    if not (shared := list(compress(shared, known))):
+    (ours, before), (theirs, after) = _figures(fit, fit), _figures(other, fit)
+    known = before.estimable, after.estimable
+    if not (
+        names := [name for name in ours if name in theirs and known[0][ours[name][0]] and known[1][theirs[name][0]]]
+    ):
         return _Move(0.0, "The coefficients change little", ())
-    before, after = fit.coefficients[shared], other.coefficients[[place[design.names[at]] for at in shared]]
+    before, after = before[[ours[name][0] for name in names]], after[[theirs[name][0] for name in names]]
     unit = np.linalg.norm(before.gradient, axis=1) * math.sqrt(
         max(other.dispersion, other.scatter, 1e-20 * fit.dispersion)
     )
     if fit.covariance.robust and not fit.can("sums of squares"):  # Skewed outcomes have far rows as a matter of course.
         unit = np.fmax(unit, fit.covariance.se(before))
     moves = np.nan_to_num(np.abs(before.known - after.known) / np.where(unit > 0, unit, np.nan))
-    far, worst = np.array(shared)[moves >= _SHIFT].tolist(), int(moves.argmax())
-    moved = term_columns(*(term for term, span in design.terms.items() if any(at in span for at in far)))
+    worst = int(moves.argmax())
+    moved = term_columns(*(ours[name][1] for name in compress(names, moves >= _SHIFT)))
 
     def shown(model: Fit, estimates: Estimates) -> str:
         se = model.covariance.se(estimates[[worst]])[0]
         return significant(estimates.known[worst], 4) + provided(not math.isnan(se), f" (se {significant(se, 2)})")
 
-    name = design.names[shared[worst]]
-    text = f"The coefficient of {name} is {shown(fit, before)} with {them} and {shown(other, after)} without"
+    text = f"{names[worst]} is {shown(fit, before)} with {them} and {shown(other, after)} without"
     return _Move(float(moves[worst]), text, tuple(moved))
 
 
@@ -186,7 +203,8 @@ def _excluding(frame: ModelFrame, without: ModelFrame, move: _Move) -> tuple[str
 def _variance_shares(extremes: Sample) -> tuple[list[int], Array]:
     """The slopes of numbers, and each row's share of each one's variance."""
     solution, seen = extremes.fit.solution, extremes.seen
-    slopes = [at for at in solution.slopes if not solution.design.columns[at].contrasts]
+    columns = solution.design.columns
+    slopes = [at for at in solution.slopes if not columns[at].contrasts and not _has_spline(columns[at].term)]
     gradient = solution.uncentred[slopes, solution.directions]
     return slopes, seen.weighted(np.square(gradient @ seen.gradient)) / np.square(gradient).sum(axis=1)[:, None]
 

@@ -82,7 +82,8 @@ class Residuals:
             self.level_weights = np.bincount(self.levels, self.roots**2)
             self.leverage += self.roots**2 / self.level_weights[self.levels]
         columns = fit.solution.project(rows, fit.solution.directions) if fit.design.sides else seen.gradient
-        self.basis = orthonormal_rows(self._within_levels(columns * self.roots), 1e-9 * self.size / fit.nobs)
+        floor = 1e-9 if fit.solution.penalty is None else 0.5  # A shape that a penalty mostly takes away is not in use.
+        self.basis = orthonormal_rows(self._within_levels(columns * self.roots), floor * self.size / fit.nobs)
         self.leverage += np.square(self.basis).sum(axis=0)
         self.df = self.size - round(self.leverage.sum())
         self.values = self.beyond_model(seen.pearson[None])[0]

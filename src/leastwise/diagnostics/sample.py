@@ -143,7 +143,7 @@ def examine(fit: Fit, frame: ModelFrame) -> Examination:
             draw = row_hash((rows.groups or rows.held)[sizes.index(max(sizes))]) / 2.0**64 + 1e-9 * draw
         elif copies:
             draw /= rows.kinds["copies"]
-        size = np.square(seen.pearson)
+        size = np.square(seen.residual * seen.roots if fit.effect_scale.summary else seen.pearson)
         extremes = -np.array([size, seen.leverage, size * seen.leverage / np.square(1 + 1e-9 - seen.leverage)])
         return (
             _Lowest.of(rows, draw[None], 2 * wanted, np.flatnonzero(draw < share) if share < 1 else None),

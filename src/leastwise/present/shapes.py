@@ -1,9 +1,10 @@
 """Where a spline rises, falls and peaks, in words."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise, starmap
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -35,31 +36,42 @@ def shape_text(subject: Subject, name: str, held: Mapping[str, Any]) -> str:
     def amount(start: int, end: int) -> str:
         return amount_text(subject, told_change(subject, curve[[start]], curve[[end]]), False)
 
-    if not (turns := _turns(subject, curve)):
+    if not (legs := _legs(subject, grid, curve)):
         return f"shows no clear rise or fall, and going from {at(0)} to {at(-1)} goes with {amount(0, -1)}"
-    legs, parts, reached = [_steep_part(curve.value, *ends) for ends in pairwise(turns)], [], 0
     if len(legs) > _MOST_LEGS:
         low, high = int(curve.value.argmin()), int(curve.value.argmax())
-        extremes = (
-            f"going from its lowest, near {at(low)}, to its highest, near {at(high)}, goes with {amount(low, high)}"
-        )
-        return f"turns {len(legs) - 1} times, and {extremes}"
-    for number, (start, end) in enumerate(legs):
-        last = number == len(legs) - 1
-        if not number and grid[start] - grid[0] > _FLAT_STRETCH * np.ptp(grid):
-            parts.append(f"shows little clear change up to {at(start)}")
-        else:
-            start = reached if number else turns[0]
-        if not last or grid[-1] - grid[end] <= _FLAT_STRETCH * np.ptp(grid):
-            end = turns[number + 1]
+        ends = f"from its lowest, near {at(low)}, to its highest, near {at(high)}"
+        return f"turns {len(legs) - 1} times, and going {ends}, goes with {amount(low, high)}"
+    parts, reached = [], 0
+    for (start, end), following in zip_longest(legs, legs[1:]):
+        if is_late := _is_long(grid, reached, start):
+            parts.append(f"shows no clear change up to {at(start)}")
         rises = (curve.value[end] > curve.value[start]) == _keeps_order(subject)
-        goal = f"until {at(end)}" if last else f"to a {'peak' if rises else 'low'} near {at(end)}"
-        origin = provided(not parts, f" from {at(start)}")
-        parts.append(f"{'rises' if rises else 'falls'}{origin} {goal}, with {amount(start, end)}")
+        origin = provided(not is_late and (start != reached or not parts), f" from {at(start)}")
+        goal = (
+            f"to a {'peak' if rises else 'low'} near"
+            if following and not _is_long(grid, end, following[0])
+            else "until"
+        )
+        parts.append(f"{'rises' if rises else 'falls'}{origin} {goal} {at(end)}, with {amount(start, end)}")
         reached = end
-    if grid[-1] - grid[reached] > _FLAT_STRETCH * np.ptp(grid):
-        parts.append("shows little clear change")
-    return "; then ".join(parts)
+    return "; then ".join(parts + ["shows no clear change"] * _is_long(grid, reached, -1))
+
+
+def _is_long(grid: Array, start: int, end: int) -> bool:
+    return bool(grid[end] - grid[start] > _FLAT_STRETCH * np.ptp(grid))
+
+
+def _legs(subject: Subject, grid: Array, curve: Estimates) -> list[tuple[int, int]]:
+    """The clear part of each rise and fall, without any level stretch at the two ends of the curve."""
+    legs, turns = [], _turns(subject, curve)
+    for start, end in pairwise(turns):
+        first, last = _steep_part(curve.value, start, end)
+        first = first if start == turns[0] and _is_long(grid, 0, first) else start
+        last = last if end == turns[-1] and _is_long(grid, last, -1) else end
+        clearness, first, last = _clearest(subject, curve, first, last)
+        legs.append((first, last) if clearness > 1 else _clearest(subject, curve, start, end)[1:])
+    return legs
 
 
 def _keeps_order(subject: Subject) -> bool:
@@ -76,10 +88,13 @@ def told_change(subject: Subject, start: Estimates, end: Estimates) -> Estimates
 
 
 def _along(subject: Subject, name: str, held: Mapping[str, Any]) -> tuple[Array, Estimates]:
-    """Over the values that the held levels have. A column of few values is taken only at those."""
+    """Over the values that rows like the held ones have. A column of few values is taken only at those."""
     sample, values = subject.sample, subject.sample.rows.values(name)
     for other, code in held.items():
-        if not subject.fit.design.is_numeric(other):
+        if subject.fit.design.is_numeric(other):
+            gaps = np.abs(sample.rows.values(other) - code)
+            values = np.where(gaps <= np.quantile(gaps, 0.25), values, np.nan)
+        else:
             values = np.where(sample.rows.codes_of(other) == code, values, np.nan)
     grid = np.unique(values[~np.isnan(values)])
     if not 1 < len(grid) <= 30:
@@ -97,7 +112,9 @@ def _clearest(subject: Subject, curve: Estimates, start: int, end: int) -> tuple
     starts, ends = (places[own] for own in np.triu_indices(len(places), 1))
     changes, whole = curve[ends] - curve[starts], (starts == start) & (ends == end)
     bars = np.where((starts == 0) & (ends == len(curve) - 1), subject.fit.covariance.critical(subject.alpha), _CLEAR)
-    least = np.fmax(bars * subject.fit.covariance.se(changes), _VISIBLE * np.ptp(curve.value))
+    # Without errors, a change must be a fair part of how far the rows scatter.
+    noise = 0.25 * (subject.scale.unit or math.sqrt(subject.fit.dispersion) * (0.2 if subject.predictor else 1))
+    least = np.fmax(np.nan_to_num(bars * subject.fit.covariance.se(changes), nan=noise), _VISIBLE * np.ptp(curve.value))
     clearness = np.abs(changes.value) / (least + 1e-300)
     best = int(np.argmax(np.where(whole & (clearness > 1), np.inf, clearness)))
     return float(clearness.max()), int(starts[best]), int(ends[best])
@@ -108,9 +125,9 @@ def _turns(subject: Subject, curve: Estimates) -> list[int]:
     signs, clearest = np.diff(curve.value) > 0, cache(partial(_clearest, subject, curve))
     turns = [0, *(np.flatnonzero(signs[1:] != signs[:-1]) + 1).tolist(), len(curve) - 1]
     while len(turns) > 1:
-        clearness, starts, ends = zip(*starmap(clearest, pairwise(turns)))
+        clearness = [clearest(*ends)[0] for ends in pairwise(turns)]
         if min(clearness) > 1:
-            return [starts[0], *turns[1:-1], ends[-1]]
+            return turns
         at, last = int(np.argmin(clearness)), len(turns) - 2
         gone = [0] if not at else [last + 1] if at == last else [at, at + 1]
         turns = [turn for place, turn in enumerate(turns) if place not in gone]

@@ -34,7 +34,7 @@ from leastwise.models.generalised.glm_fit import GlmFit
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Source
 from leastwise.uncertainty.covariance import Covariance, joint_p
-from leastwise.wording import listed
+from leastwise.wording import listed, provided
 
 FamilyName = Literal["gaussian", "binomial", "poisson", "negbin", "gamma"]
 _MOST_ROUNDS, _SETTLED_FREEDOM = 30, 1e-3
@@ -206,7 +206,10 @@ class Glm(Model):
             if len(foregone := predicted_along(frame, gram, error)):
                 return without(foregone)
             cause = separation(frame, linear.solution, gram, error, partial(self._given, newton, learned.sums))
-            raise SeparationError(self.unbounded(cause)) from None
+            advice = provided(
+                formula.smooths, " A smooth takes no further penalty or prior: for those, write ns(x, 3)."
+            )
+            raise SeparationError(self.unbounded(cause) + advice) from None
         except SeparationError:
             if self.chosen_link.reach == self.distribution.support:
                 raise

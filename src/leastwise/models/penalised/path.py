@@ -87,7 +87,7 @@ def _penalties(training: Training, descent: _Descent, l1_ratio: float, given: fl
     if l1_ratio:
         first = max(float(np.abs(descent.measured.slope[0, :-1]).max()) / l1_ratio * (1 + 1e-9), 1e-300)
         decades = min(max(4, math.log10(first * (1 - l1_ratio) / ridge + 1e-300) + 9), 12)
-    steps = _COSTLY_STEPS if training.is_costly else _STEPS
+    steps = _COSTLY_STEPS if training.is_costly else _STEPS if l1_ratio or training.is_quadratic else _STEPS // 2
     penalties = first * np.logspace(0, -decades, steps)
     return (
         penalties
@@ -195,7 +195,11 @@ class _Descent:
                 continue
             halved = self._move(aims, l1, l2)
             pending = {at for at in pending if sizes[at] > tolerance * self.unit}
-            stale = {at for at in pending if halved[at] or sizes[at] > before[at] / 20}
+            stale = {
+                at
+                for at in pending
+                if halved[at] or sizes[at] > before[at] / (4 if len(self.locals[at].columns) > 150 else 20)
+            }
             # Rounding can keep the last digits moving.
             pending -= {at for at in stale if before[at] <= sizes[at] < 1e-14 * self.unit}
         raise SeparationError(

@@ -35,6 +35,7 @@ def path_plot(fit: PenalisedFit) -> Picture:
     marks = [panel.axvline(chosen, color="black", linestyle="--", linewidth=1) for panel in (top, bottom)]
     if lines:
         legend(top, lines)
+        top.get_legend().set_loc("upper left")  # Where every line is still at 0.
     legend(bottom, {f"penalty {figure(chosen)}": marks[1]})
     label(top, "The slopes as the penalty falls", "", "slope for one standard deviation")
     loss = "mean squared error" if fit.family.is_linear else "mean deviance"

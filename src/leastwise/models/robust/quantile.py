@@ -50,7 +50,7 @@ class QuantileFit(RobustFit):
         return self.model.q
 
     def pull(self, rows: Rows, residuals: Array, predictor: Array) -> Array:
-        off = ~lies_on(residuals, predictor, self.measures["spread"])
+        off = ~lies_on(residuals, predictor, self.measures["scale"])
         return np.asarray((self.model.q - (residuals < 0)) * off / self.measures["density"])
 
     @property
@@ -154,7 +154,7 @@ class Quantile(Model, name="quantile"):
         variance = q * (1 - q) / density.mean**2
         if min(q, 1 - q) * nobs < 1:  # The quantile lies past every row, and nothing shows how far.
             density = density._replace(df=math.nan)
-        measures = {"density": density.mean, "spread": density.spread, "pull_variance": variance}
+        measures = {"density": density.mean, "scale": density.spread, "pull_variance": variance}
         measures |= _measures(learned, density.loss, q, rank, linear.spans_constant)
         covariance = Covariance("robust", nobs - rank, variance if density.df > 0 else math.nan)
         fit = QuantileFit.of(
@@ -208,7 +208,7 @@ def _allowing_for_ties(fit: QuantileFit, frame: ModelFrame, on_plane: float) -> 
         return replace(rows, weights=rows.weighted(draws if fit.clusters else 1 + (draws - 1) / np.sqrt(copies)))
 
     error, frames = (
-        max(math.sqrt(fit.dispersion), 2 * fit.measures["spread"]),
+        max(math.sqrt(fit.dispersion), fit.measures["scale"]),
         (replace(frame, only=partial(reweighted, seed)) for seed in range(count)),
     )
     moves = np.array([(nearby_plane(own, solution, fit.model.q, error).point - solution.point).dense for own in frames])

@@ -34,7 +34,7 @@ class Density(NamedTuple):
     df: float  # That its own error leaves.
     loss: float
     on_plane: float  # Rows.
-    spread: float  # The size of a typical residual.
+    spread: float  # Of the residuals, from their geometric mean. For normal ones it is their standard deviation.
 
 
 def lies_on(residuals: Array, predictor: Array, spread: float) -> Array:
@@ -44,7 +44,7 @@ def lies_on(residuals: Array, predictor: Array, spread: float) -> Array:
 def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int) -> Density | None:
     """None if every row lies on the plane."""
     sample, features, centre = _sample(frame, solution)
-    spread, count = max(sample.spread, 1e-5 * centre), sample.weights.sum()
+    spread, count = max(1.9 * sample.spread, 1e-5 * centre), sample.weights.sum()
     off = ~lies_on(sample.outcomes, np.full(1, centre), spread)
     if not off.any():
         return None

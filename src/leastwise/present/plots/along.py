@@ -83,7 +83,15 @@ class Along:
             every = np.ones(self.sample.rows.size, bool)
             looks = zip(self.subject.fit.answers(), cycle(COLOURS), cycle(MARKERS))
             return [
-                _Series(name or "fit", colour, marker, at, every, {}, name)
+                _Series(
+                    name or provided(self.subject.fit.share_below, self.subject.scale.summary) or "fit",
+                    colour,
+                    marker,
+                    at,
+                    every,
+                    {},
+                    name,
+                )
                 for at, (name, colour, marker) in enumerate(looks)
             ]
         codes = self.sample.rows.codes_of(self.group)

@@ -26,6 +26,9 @@ def _fitted_label(subject: Subject) -> str:
 
 
 def _standardised(sample: Sample) -> Array:
+    if sample.fit.effect_scale.summary:  # The fit bounds each row's pull, and a plot of that would hide the far rows.
+        residuals = sample.rows.unsampled(sample.seen.residual * sample.seen.roots)
+        return np.asarray(residuals / sample.fit.measures["scale"])
     with np.errstate(all="ignore"):
         return np.asarray(sample.rows.unsampled(sample.seen.pearson) / np.sqrt(sample.fit.scatter * sample.seen.room))
 
@@ -37,12 +40,23 @@ def _notable(extremes: Sample) -> Array:
     return np.array([row for row in np.argsort(-size)[:3] if size[row] > 1], int)
 
 
-def _scatter(panel: Any, subject: Subject, place: Callable[[Sample], tuple[Array, Array]], trend: bool = False) -> None:
+def _scatter(
+    panel: Any,
+    subject: Subject,
+    place: Callable[[Sample], tuple[Array, Array]],
+    trend: bool = False,
+    share: float | None = None,
+) -> None:
+    """The trend is of the means, or of the quantile that has this `share` below it."""
     examination = subject.examination
     x, y = place(examination.sample)
     points(panel, x, y)
     if trend and (usable := np.isfinite(y)).sum() >= 45:
-        panel.plot(*calibration_bins(x[usable], y[usable], np.ones(usable.sum()))[:2], color=COLOURS[1], linewidth=1.8)
+        middles, heights, counts = calibration_bins(x[usable], y[usable], np.ones(usable.sum()))
+        if share is not None:
+            bins = np.split(y[usable][x[usable].argsort()], counts.cumsum()[:-1])
+            heights = np.array([np.quantile(own, share) for own in bins])
+        panel.plot(middles, heights, color=COLOURS[1], linewidth=1.8)
     far_x, far_y = place(examination.extremes)
     if len(x) > MOST_POINTS:
         points(panel, far_x, far_y, GREY, ".")
@@ -71,7 +85,11 @@ def _name_rows(panel: Any, subject: Subject, x: Array, y: Array) -> None:
 def against_fitted(panel: Any, subject: Subject) -> None:
     """Where the spread grows with the mean, raw residuals would show only that."""
     raw, unit = subject.fit.outcome_kind == "event" or subject.fit.data_alone.can("sums of squares"), subject.unit
-    _scatter(panel, subject, lambda rows: (_fitted(rows), rows.seen.residual if raw else _standardised(rows)), True)
+    share = (subject.fit.share_below or 0.5) if subject.scale.summary else None
+    raw |= share is not None
+    _scatter(
+        panel, subject, lambda rows: (_fitted(rows), rows.seen.residual if raw else _standardised(rows)), True, share
+    )
     panel.axhline(0, color=GREY, linewidth=0.8)
     name = "standardised residual" if not raw else f"residual ({unit})" if unit else "residual"
     label(panel, "Linearity: look for a curve", _fitted_label(subject), name)
@@ -135,7 +153,7 @@ def panels_for(subject: Subject) -> list[Panel]:
     wanted: dict[Panel, bool] = {
         against_fitted: fit.outcome_kind != "category",
         quantiles: "normality" in fit.checks,
-        scale: fit.outcome_kind == "amount",
+        scale: fit.outcome_kind == "amount" and fit.share_below is None,
         reliability: fit.outcome_kind != "amount",
         leverage: "influence" in fit.checks,
     }
