@@ -115,9 +115,9 @@ def quantiles():
 
 
 def huber():
-    cases = [(40, "classical"), (200, "classical"), (200, "HC3")]
+    cases = [(40, None), (40, "HC3"), (200, None), (200, "classical")]
     show(
-        ["", *(f"{rows} rows, {cov}" for rows, cov in cases)],
+        ["", *(f"{rows} rows, {cov or 'by default'}" for rows, cov in cases)],
         ((kind, [robust("huber", kind, rows, 0.5, cov=cov) for rows, cov in cases]) for kind in KINDS),
     )
 

@@ -59,7 +59,7 @@ def test_quantiles_are_those_of_rq(case, engine):
 
 @each("huber")
 def test_huber_is_rlm(case, engine):
-    fit = fitted(lw.huber, case)
+    fit = fitted(lw.huber, case, cov="classical")
     for ours, name in ((fit.params, "params"), (fit.bse, "se"), (fit.scale, "scale"), (fit.weights, "w")):
         close(ours, case[name], 7)
     if not case["options"]:  # R's sandwich leaves the precisions out of the scores.

@@ -159,3 +159,13 @@ def test_starting_huber_from_a_sample_changes_no_answer(random, monkeypatch):
     monkeypatch.setattr("leastwise.design.frame._WORTH_THINNING", 10)
     monkeypatch.setattr("leastwise.design.order_statistics._MOST_HELD", 50)
     close(lw.huber("y ~ x + g", data).coefficients(), want, 5)
+
+
+def test_huber_allows_for_a_spread_that_clearly_differs(random):
+    g, fits = 1 * (np.arange(200) < 60), []
+    for widening in (4, 0):
+        fits.append(
+            [lw.huber("y ~ g", {"g": g, "y": random.normal(size=200) * (1 + widening * g)}) for _ in range(150)]
+        )
+    assert np.mean([fit.pvalues["g"] < 0.05 for fit in fits[0]]) < 0.1 and "HC3" in fits[0][0].summary()
+    assert np.mean(["HC3" in fit.summary() for fit in fits[1]]) < 0.03

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import special
 
 from leastwise.contract.effect_scale import EffectScale
 from leastwise.contract.fit import Fit
@@ -16,6 +17,7 @@ from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import Learned
 from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
+from leastwise.diagnostics.findings import STRONG
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.huber_steps import K, curvature_at, settle, standardised_residuals
 from leastwise.engine.links import Link
@@ -124,14 +126,39 @@ class Huber(Model, name="huber"):
             measures=measures | {"df_model": rank - linear.spans_constant},
             errors=_errors(frame, solution) * math.sqrt(nobs / (nobs - rank)),
         )
-        if not self.sandwich().is_classical:
-            fit = fit.with_errors(frame, self.sandwich()).with_curvature(curvature_at(frame, solution, scale) / share)
+        sandwich = self.sandwich()
+        if sandwich.is_classical and not self.cov and _spread_varies(fit, frame):
+            text = 'The spread clearly differs between rows, so the errors allow for it. cov="classical" does not.'
+            sandwich, fit = self.sandwich("HC3"), replace(fit, notes=(*fit.notes, Note(text)))
+        if not sandwich.is_classical:
+            fit = fit.with_errors(frame, sandwich).with_curvature(curvature_at(frame, solution, scale) / share)
         return with_overall_test(replace(fit, notes=(*fit.notes, _weighted_down(fit, frame)))), frame
 
 
 def _count(learned: Learned) -> float:
     """Of the rows, under any survey weights."""
     return learned.frame.total_weight() if learned.frame.mask.survey else learned.nobs
+
+
+def _spread_varies(fit: HuberFit, frame: ModelFrame) -> bool:
+    """Whether the size of a row's pull goes with its lever on some slope, or with that lever's square.
+
+    Rows of a wider spread are weighted down as if they were wild, so that harms these errors more than those of ols.
+    """
+    slopes = fit.solution.uncentred[fit.solution.slopes[:50], fit.solution.directions]
+
+    def work(rows: Rows) -> Array:
+        seen = fit.observe(rows, leverages=True)
+        levers, sizes = slopes @ seen.gradient * seen.roots, np.square(seen.pearson)
+        x, counts = np.vstack([levers, np.square(levers), sizes]), rows.repeated(rows.ones)
+        return np.array([np.full(len(x), counts.sum()), x @ counts, np.square(x) @ counts, x @ (sizes * counts)])
+
+    if not len(slopes) or (sums := frame.spaced(ERRORS_SEEN // 2, work)) is None:
+        return False
+    means, squares, products = sums[1:] / sums[0]
+    spreads = np.sqrt(np.maximum(squares - np.square(means), 1e-12 * squares))
+    correlations = ((products - means * means[-1]) / (spreads * spreads[-1]))[:-1]
+    return bool(2 * len(correlations) * special.ndtr(-np.abs(correlations).max() * sums[0, 0] ** 0.5) < STRONG)
 
 
 def _errors(frame: ModelFrame, solution: Solution) -> Array:
