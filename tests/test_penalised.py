@@ -65,7 +65,7 @@ def test_the_penalty_balances_the_slope_of_the_deviance(seed, family, l1_ratio, 
     pulls = scaled.T @ fit.resid / len(y) - 0.03 * (1 - l1_ratio) * slopes
     close(pulls[slopes != 0], 0.03 * l1_ratio * np.sign(slopes[slopes != 0]), 9, 1e-8)
     assert (np.abs(pulls[slopes == 0]) <= 0.03 * l1_ratio + 1e-8).all()
-    close(slopes[0], slopes[1], 4, 1e-9)  # Equal columns share.
+    close(slopes[0], slopes[1], 8, 1e-12)  # Equal columns share.
 
 
 def test_the_path_is_that_of_scikit_learn_on_the_same_folds(boston):
@@ -84,7 +84,7 @@ def test_no_level_is_a_reference(model, penguins):
     fit, other = (lw.fit(model, "body_mass_g ~ species * sex + bill_depth_mm", data) for data in (penguins, renamed))
     close(other.predict(), fit.predict(), 7)
     close(other.params["species[Z]"], fit.params["species[Adelie]"], 4, 1e-9)
-    close(fit.params["sex[female]"], -fit.params["sex[male]"], 4)
+    close(fit.params["sex[female]"], -fit.params["sex[male]"], 8)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])

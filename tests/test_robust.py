@@ -169,3 +169,12 @@ def test_huber_allows_for_a_spread_that_clearly_differs(random):
         )
     assert np.mean([fit.pvalues["g"] < 0.05 for fit in fits[0]]) < 0.1 and "HC3" in fits[0][0].summary()
     assert np.mean(["HC3" in fit.summary() for fit in fits[1]]) < 0.03
+
+
+@pytest.mark.parametrize("rare", [0, 30])
+def test_the_errors_of_a_large_median_are_those_of_theory(rare, random):
+    """That is 1.2533 σ/√n for each group of normal rows."""
+    g = np.where(np.arange(300_000) < rare, "c", np.resize(["a", "b"], 300_000))
+    fit = lw.quantile("y ~ 0 + g", {"g": g, "y": random.normal(size=300_000) * np.where(g == "b", 20, 1)})
+    close(fit.bse[:2], 1.2533 * np.array([1, 20]) / 150_000**0.5, 1.1)
+    close(fit.bse[2:], [1.2533 / 30**0.5] * bool(rare), 0.2)

@@ -62,9 +62,9 @@ def _by_bands(frame: ModelFrame, band: _Band, q: float, solve: Callable[[Points]
         summed = Points((sums[:, :-2] / sums[:, -1:]).T, sums[:, -2] / sums[:, -1], sums[:, -1])
         move, is_unique = solve(Points.stacked([held.points, summed]))
         solution = band.centre.moved(move)
-        crossed, gain = frame.reduce(partial(band.crossings, solution, q)) if len(sums) else (0, 0)
-        if not crossed:
+        if not len(sums) or not frame.reduce(partial(band.crossings, solution)):
             return Plane(solution, is_unique)
+        gain = frame.reduce(partial(band.gain, solution, q), checked=False)
         band = _Band(solution if gain > 0 else band.centre, 4 * band.width)
 
 
@@ -97,11 +97,11 @@ class _Held:
 
 def points_of(solution: Solution, rows: Rows) -> Points:
     table = solution.project(rows, slice(solution.directions.stop))
-    return Points(table[1:], rows.outcome - table[0], rows.row_weights.copy())
+    return Points(table[1:], rows.outcome - table[0], rows.row_weights)
 
 
 def _held(solution: Solution, rows: Rows) -> _Held:
-    return _Held((points_of(solution, rows),))
+    return _Held((Points(*map(np.array, points_of(solution, rows))),))
 
 
 def _nearer(
@@ -157,9 +157,15 @@ class _Band:
         sums = np.array([[*points.columns @ side, points.outcomes @ side, side.sum()] for side in sides])
         return _Held((Points(*(own.take(np.flatnonzero(near), axis=-1) for own in points)),)), sums
 
-    def crossings(self, found: Solution, q: float, rows: Rows) -> tuple[int, float]:
-        """How many rows outside it are on the other side of a plane, and how much less that plane's loss is."""
-        before, after = rows.outcome - rows.times(np.column_stack([self.centre.raw[:, 0], found.raw[:, 0]]))
-        crossed = rows.take(np.flatnonzero(before * after < 0))
-        gain = rows.weighted(pinball(before, q) - pinball(after, q)).sum()
-        return int(np.count_nonzero(~self._is_near(points_of(self.centre, crossed)))), float(gain)
+    def _residuals(self, found: Solution, rows: Rows) -> Array:
+        """From the centre, and from another plane."""
+        return np.asarray(rows.outcome - rows.times(np.column_stack([self.centre.raw[:, 0], found.raw[:, 0]])))
+
+    def crossings(self, found: Solution, rows: Rows) -> int:
+        """How many rows outside it are on the other side of a plane."""
+        crossed = rows.take(np.flatnonzero(np.multiply(*self._residuals(found, rows)) < 0))
+        return int(np.count_nonzero(~self._is_near(points_of(self.centre, crossed))))
+
+    def gain(self, found: Solution, q: float, rows: Rows) -> float:
+        """How much less that plane's loss is."""
+        return float(rows.weighted(np.subtract(*pinball(self._residuals(found, rows), q))).sum())

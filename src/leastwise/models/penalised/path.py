@@ -224,4 +224,10 @@ class _Descent:
         self.coefficients, self.measured = coefficients.copy(), self.training.measure(coefficients)
         self._renew({0: np.union1d(self.locals[0].columns, np.flatnonzero(coefficients[0, :-1]))})
         self.settle(penalty, _EXACT, [0])
+        if self.l1_ratio:  # The tie-break leaves equal columns equal to only a few digits.
+            columns, matrix = self.locals[0].columns, self.locals[0].quadratic.matrix
+            sizes = matrix.diagonal()
+            equal = np.sign(matrix) * (np.add.outer(sizes, sizes) - 2 * np.abs(matrix) <= 1e-13 * sizes)
+            own = self.coefficients[0, columns]
+            self.coefficients[0, columns] = np.where(sizes > 0, equal @ own / np.abs(equal).sum(axis=1).clip(1), own)
         return self.coefficients, self.measured

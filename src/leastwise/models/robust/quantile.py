@@ -17,10 +17,9 @@ from leastwise.contract.model import Fitted, Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import Learned
 from leastwise.design.masking import Mask
-from leastwise.design.order_statistics import EVERYTHING, Counted, Ends, exact_quantiles
+from leastwise.design.order_statistics import EVERYTHING, Counted, exact_quantiles
 from leastwise.design.rows import Rows
 from leastwise.engine.band import nearby_plane, quantile_plane
-from leastwise.engine.interior import pinball
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Formula
@@ -141,8 +140,10 @@ class Quantile(Model, name="quantile"):
             if is_unique
             else [Note("Other coefficients fit equally well. These lie midway, as the median of an even count does.")]
         )
-        if not (density := density_at(frame, solution, q, nobs)):
-            density = Density(np.eye(rank), math.inf, math.nan, 0.0, nobs, 1.0)
+        if not (
+            density := density_at(frame, solution, q, nobs, _constant(learned, q) if linear.spans_constant else 0.0)
+        ):
+            density = Density(np.eye(rank), math.inf, math.nan, (0.0, math.inf), nobs, 1.0)
             notes.append(Note("The fit is perfect, so no error can be estimated and tests have no meaning.", True))
         elif (beyond := min(q, 1 - q) * nobs) < _FEW_BEYOND * max(rank / 2, 1):
             cause = (
@@ -155,7 +156,7 @@ class Quantile(Model, name="quantile"):
         if min(q, 1 - q) * nobs < 1:  # The quantile lies past every row, and nothing shows how far.
             density = density._replace(df=math.nan)
         measures = {"density": density.mean, "scale": density.spread, "pull_variance": variance}
-        measures |= _measures(learned, density.loss, q, rank, linear.spans_constant)
+        measures |= _measures(learned, *density.losses, q, rank, linear.spans_constant)
         covariance = Covariance("robust", nobs - rank, variance if density.df > 0 else math.nan)
         fit = QuantileFit.of(
             learned, [solution], notes, model=self, covariance=covariance, gram=learned.gram, measures=measures
@@ -168,21 +169,18 @@ class Quantile(Model, name="quantile"):
         return with_overall_test(fit), frame
 
 
-def _measures(learned: Learned, loss: float, q: float, rank: int, spans_constant: bool) -> dict[str, float]:
+def _measures(
+    learned: Learned, loss: float, null: float, q: float, rank: int, spans_constant: bool
+) -> dict[str, float]:
     """The pseudo-R² is Koenker and Machado's, and the likelihood is the asymmetric Laplace's, as in R's quantreg."""
-    frame, nobs, encode = learned.frame, learned.nobs, learned.frame.reader
-
-    def outcomes(block: Block) -> Counted:
-        rows = encode(block)
-        return rows.outcome - rows.offset, rows.weights
-
-    level = 0.0
-    if spans_constant:
-        rank_wanted = max(math.ceil(q * nobs - 1e-9) - 1, 0)
-        level = exact_quantiles(frame, outcomes, [rank_wanted / (nobs - 1)], _near_quantile(frame, q))[0]
-    null = frame.reduce(lambda rows: float(rows.weighted(pinball(rows.outcome - rows.offset - level, q)).sum()))
+    frame, nobs = learned.frame, learned.nobs
     llf = nobs * (math.log(q * (1 - q) * nobs / loss) - 1) if loss > 0 and not frame.mask.survey else math.nan
-    found = {"loss": loss, "null_loss": null, "prsquared": 1 - loss / (null or math.nan), "llf": llf}
+    found = {
+        "loss": loss,
+        "null_loss": null if null < math.inf else math.nan,
+        "prsquared": 1 - loss / (null or math.nan),
+        "llf": llf,
+    }
     return found | {
         "aic": 2 * rank - 2 * llf,
         "bic": math.log(nobs) * rank - 2 * llf,
@@ -190,12 +188,18 @@ def _measures(learned: Learned, loss: float, q: float, rank: int, spans_constant
     }
 
 
-def _near_quantile(frame: ModelFrame, q: float) -> Ends:
-    """Where the outcome's own quantile should lie. On a large table, that spares a pass."""
-    if frame.source.size < 100_000 or not (some := frame.spaced(10_000, lambda rows: [rows.outcome - rows.offset])):
-        return EVERYTHING
-    low, high = np.quantile(np.concatenate(some), np.clip([q - 0.02, q + 0.02], 0, 1))
-    return low, high
+def _constant(learned: Learned, q: float) -> float:
+    """The outcome's own quantile. On a large table, a guess at it spares a pass."""
+    frame, encode, near = learned.frame, learned.frame.reader, EVERYTHING
+
+    def outcomes(block: Block) -> Counted:
+        rows = encode(block)
+        return rows.outcome - rows.offset, rows.weights
+
+    if frame.source.size > 100_000 and (some := frame.spaced(10_000, lambda rows: [rows.outcome - rows.offset])):
+        near = tuple(np.quantile(np.concatenate(some), np.clip([q - 0.02, q + 0.02], 0, 1)))
+    rank = max(math.ceil(q * learned.nobs - 1e-9) - 1, 0)
+    return float(exact_quantiles(frame, outcomes, [rank / (learned.nobs - 1)], near)[0])
 
 
 def _allowing_for_ties(fit: QuantileFit, frame: ModelFrame, on_plane: float) -> QuantileFit:

@@ -23,7 +23,7 @@ from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.numerics.sums import cross_product
 from leastwise.uncertainty.covariance import normal_density
 
-_SAMPLED = 12_000  # Rows, for a model of few columns.
+_SAMPLED = 8_000  # Rows, for a model of few columns.
 _MOST_FOLDED = 20
 _TRUSTED = 12.0  # Rows in the window for each coefficient, at which the kernel counts for half.
 
@@ -32,7 +32,7 @@ class Density(NamedTuple):
     curvature: Array  # B along the directions, over the mean density.
     mean: float
     df: float  # That its own error leaves.
-    loss: float
+    losses: tuple[float, float]  # Of the fit, and of the constant.
     on_plane: float  # Rows.
     spread: float  # Of the residuals, from their geometric mean. For normal ones it is their standard deviation.
 
@@ -41,55 +41,96 @@ def lies_on(residuals: Array, predictor: Array, spread: float) -> Array:
     return np.asarray(np.abs(residuals) <= 1e-10 * spread + 1e-14 * np.abs(predictor))
 
 
-def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int) -> Density | None:
-    """None if every row lies on the plane."""
-    sample, features, centre = _sample(frame, solution)
+def density_at(frame: ModelFrame, solution: Solution, q: float, nobs: int, constant: float) -> Density | None:
+    """None if every row lies on the plane. Its pass also takes the loss of one `constant` for all the rows."""
+    sample, numbers, centre = _sample(frame, solution)
     spread, count = max(1.9 * sample.spread, 1e-5 * centre), sample.weights.sum()
-    off = ~lies_on(sample.outcomes, np.full(1, centre), spread)
-    if not off.any():
+    if not (off := ~lies_on(sample.outcomes, np.full(1, centre), spread)).any():
         return None
-    sample = sample._replace(outcomes=sample.outcomes * off)
+    share = max(_bandwidth(q, nobs), min(20 / count, _bandwidth(q, count)))
+    is_plenty = _TRUSTED * _high_leverage(sample, nobs) < 0.1 * 2 * share
     # The rows that the plane was put through would pass for a heap. Those beyond that many are one.
     spare = max(1 - solution.rank * count / nobs / max(sample.weights[~off].sum(), 1e-300), 0)
-    weights = np.where(off, 1, spare) * sample.weights
-    growth = _log_spread(sample._replace(weights=weights))
-    logs, folds = growth @ sample.columns, _Folds.of(features, sample.weights)
-    bends = _log_spread(Points(folds(features), sample.outcomes / np.exp(logs.clip(-5, 5)), weights))
-    bends *= np.abs(bends).max(initial=0) > 0.02
-    level = (logs := logs + bends @ folds(features)) @ weights / weights.sum()
-    scaled = sample.outcomes / np.exp((logs - level).clip(-5, 5))
-    share = max(_bandwidth(q, nobs), min(20 / count, _bandwidth(q, count)))
-    below = float(np.average(1 - np.sign(scaled), weights=weights).clip(1e-3, 2 - 1e-3)) / 2
-    ends = np.array([max(below - share, 0.4 * below), min(below + share, 0.6 + 0.4 * below)])
-    middle, reach = _window(scaled, weights, ends)
-    height = 0.75 / reach * _peak_over_mean(below, ends)
-
-    def kernel(values: Array) -> Array:
-        return np.asarray(np.maximum(1 - np.square((values - middle) / reach), 0) * height)
-
-    typical = max(kernel(scaled) @ weights / weights.sum(), height * (ends[1] - ends[0]) / 3)
-    table = np.column_stack([solution.raw[:, 0], solution.raw[:, solution.directions] @ growth])
-    spreads = Spreads(solution)
+    sample = Points(sample.columns, sample.outcomes * off, np.where(off, 1, spare) * sample.weights)
+    sizes = _Sizes.of(sample, numbers[:0] if is_plenty else numbers)
+    kernel = _Kernel.of(sample.outcomes / sizes.at(sizes.growth @ sample.columns, numbers), sample.weights, share)
+    table, spreads = (
+        np.column_stack([solution.raw[:, 0], solution.raw[:, solution.directions] @ sizes.growth]),
+        Spreads(solution),
+    )
 
     def work(rows: Rows) -> tuple[Array, Moments]:
-        predictor, logs = rows.times(table)
-        logs += (bends @ folds(_numbers(rows)) if bends.any() else 0) - level
-        residuals, sizes = rows.outcome - predictor, np.exp(logs.clip(-5, 5))
-        on = lies_on(residuals, predictor, spread)
-        trust = 2 * share / (2 * share + _TRUSTED * spreads(rows)) * np.where(on, spare, 1)
-        heights = rows.weighted((typical + trust * (kernel(residuals / sizes) - typical)) / sizes)
-        sums = [
-            rows.weighted(pinball(residuals, q)).sum(),
-            rows.repeated(1.0 * on).sum(),
-            heights.sum(),
-            rows.row_weights.sum(),
-        ]
-        return np.array(sums), Moments.of(rows, heights)
+        (predictor, logs), weights = rows.times(table), rows.row_weights
+        residuals, own = rows.outcome - predictor, sizes.at(logs, _numbers(rows) if sizes.bends.any() else None)
+        losses = [pinball(errors, q) @ weights for errors in (residuals, rows.outcome - rows.offset - constant)]
+        total, on_plane = weights.sum(), lies_on(residuals, predictor, spread)
+        count, scaled, trust = rows.repeated(on_plane).sum(), residuals / own, np.ones(1)
+        if is_plenty:  # Then the kernel serves alone, and only the rows within it count.
+            near = np.flatnonzero(np.abs(scaled - kernel.middle) < kernel.reach)
+            rows, scaled, own, on_plane = rows.take(near), scaled[near], own[near], on_plane[near]
+        else:
+            trust = 2 * share / (2 * share + _TRUSTED * spreads(rows))
+        heights = rows.weighted(
+            (kernel.typical + trust * np.where(on_plane, spare, 1) * (kernel(scaled) - kernel.typical)) / own
+        )
+        return np.array([*losses, count, heights.sum(), total]), Moments.of(rows, heights)
 
-    (loss, on_plane, summed, total), moments = frame.reduce(work, solution.is_precise, spreads.width + 6)
+    (loss, null, on_plane, summed, total), moments = frame.reduce(work, solution.is_precise, spreads.width + 6)
     root, mean = solution.raw[:, solution.directions], summed / total
     curvature = rounded(root.T @ moments.gram(solution.design, lenient=True).raw @ root) / mean
-    return Density(curvature, mean, max(2 * share * (nobs - solution.rank), 1), loss, on_plane, spread)
+    return Density(curvature, mean, max(2 * share * (nobs - solution.rank), 1), (loss, null), on_plane, spread)
+
+
+def _high_leverage(sample: Points, weight: float) -> float:
+    """The sample's highest. It is 1 if the sample shows too little of some direction, as of a rare level's, to tell."""
+    shown = np.linalg.eigvalsh(cross_product(sample.columns, sample.weights * weight / sample.weights.sum()))[0]
+    return float(np.square(sample.columns).sum(axis=0).max()) if shown > 0.5 else 1.0
+
+
+class _Sizes(NamedTuple):
+    """A model of how far each row scatters: its log is linear in the columns, and in the numbers' `_Folds`."""
+
+    growth: Array  # Along the directions.
+    folds: _Folds
+    bends: Array
+    level: float
+
+    @staticmethod
+    def of(sample: Points, numbers: Array) -> _Sizes:
+        growth, folds = _log_spread(sample), _Folds.of(numbers, sample.weights)
+        logs, bends = growth @ sample.columns, np.zeros(len(numbers))
+        if len(numbers):
+            bends = _log_spread(Points(folds(numbers), sample.outcomes / np.exp(logs.clip(-5, 5)), sample.weights))
+        return _Sizes(growth, folds, bends, float(np.average(logs + bends @ folds(numbers), weights=sample.weights)))
+
+    def at(self, logs: Array, numbers: Array | None) -> Array:
+        """`logs` is the linear part."""
+        bent = self.bends @ self.folds(numbers) if self.bends.any() and numbers is not None else 0
+        return np.asarray(np.exp((logs + (bent - self.level)).clip(-5, 5)))
+
+
+class _Kernel(NamedTuple):
+    """Epanechnikov's, for residuals over their rows' sizes."""
+
+    middle: float
+    reach: float
+    height: float
+    typical: float = 0.0  # Its mean.
+
+    @staticmethod
+    def of(values: Array, weights: Array, share: float) -> _Kernel:
+        """Over this `share` of them on each side of zero, or less in a thin tail. Among ties, it reaches past them."""
+        below = float(np.average(1 - np.sign(values), weights=weights).clip(1e-3, 2 - 1e-3)) / 2
+        ends = np.array([max(below - share, 0.4 * below), min(below + share, 0.6 + 0.4 * below)])
+        (low, high), nearest = _quantiles(values, weights, ends), np.abs(values[values != 0]).min()
+        low, high = min(low, -nearest / 2), max(high, nearest / 2)
+        kernel = _Kernel((low + high) / 2, (high - low) / 2, 1.5 / (high - low) * _peak_over_mean(below, ends))
+        return kernel._replace(
+            typical=max(np.average(kernel(values), weights=weights), kernel.height * float(np.ptp(ends)) / 3)
+        )
+
+    def __call__(self, values: Array) -> Array:
+        return np.asarray(np.maximum(1 - np.square((values - self.middle) / self.reach), 0) * self.height)
 
 
 def _sample(frame: ModelFrame, solution: Solution) -> tuple[Points, Array, float]:
@@ -116,8 +157,8 @@ class _Folds(NamedTuple):
 
     @staticmethod
     def of(numbers: Array, weights: Array) -> _Folds:
-        middles = np.average(numbers, 1, weights)[:, None]
-        return _Folds(middles, np.sqrt(np.average(np.square(numbers - middles), 1, weights))[:, None] + 1e-300)
+        middles = numbers @ (shares := weights[:, None] / weights.sum())
+        return _Folds(middles, np.sqrt(np.square(numbers - middles) @ shares) + 1e-300)
 
     def __call__(self, numbers: Array) -> Array:
         return np.asarray(np.minimum(np.abs(numbers - self.middles) / self.units, 2.5))
@@ -140,14 +181,6 @@ def _peak_over_mean(q: float, ends: Array) -> float:
 def _quantiles(values: Array, weights: Array, shares: Array) -> Array:
     order = values.argsort()
     return np.asarray(values[order[weights[order].cumsum().searchsorted((shares - 1e-9) * weights.sum())]])
-
-
-def _window(values: Array, weights: Array, ends: Array) -> tuple[float, float]:
-    """The middle and the reach of a kernel between these two quantiles. Among ties, it reaches past them."""
-    low, high = _quantiles(values, weights, ends)
-    nearest = np.abs(values[values != 0]).min()
-    low, high = min(low, -nearest / 2), max(high, nearest / 2)
-    return (low + high) / 2, (high - low) / 2
 
 
 def _log_spread(sample: Points) -> Array:
