@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT
 from hypothesis import given, strategies
+from scipy import signal
 from scipy.special import expit
 from support import close, refused
 
@@ -181,3 +182,20 @@ def test_a_clear_rise_is_told_though_few_rows_leave_the_end_in_doubt(random):
     x = np.append(random.normal(size=2000), 9)
     fit = lw.logit("y ~ ns(x, 4)", {"x": x, "y": 1 * (np.tanh(x) + random.logistic(size=2001) > 0)})
     assert " rises " in fit.explain() and "no clear rise" not in fit.explain()
+
+
+@pytest.mark.parametrize("options", [{"cluster": "site"}, {"cov": "HAC", "lags": 15}], ids=str)
+def test_errors_that_go_together_do_not_pass_for_a_curve(options, random):
+    site, found = np.arange(800) // 20, []
+    for size in [0] * 60 + [3] * 10:
+        x = random.random(40)[site] if "cluster" in options else np.linspace(0, 1, 800)
+        noise = random.normal(size=800)
+        noise = noise + random.normal(size=40)[site] if "cluster" in options else signal.lfilter([1], [1, -0.6], noise)
+        fit = lw.ols("y ~ s(x)", {"x": x, "site": site, "y": size * np.sin(6 * x) + noise}, **options)
+        found.append((fit.anova().p["s(x)"] < 0.05, fit.edf["s(x)"]))
+    (rejected, edf), (power, bent) = np.mean(found[:60], axis=0), np.mean(found[60:], axis=0)
+    assert rejected < 0.14 and edf < 2 and power == 1 and bent > 4
+
+
+def test_a_steep_curve_of_few_rows_is_told():
+    assert " falls " in lw.logit("am ~ ns(wt, 2)", ROOT / "tests/data/mtcars.csv").explain()

@@ -109,7 +109,7 @@ def test_a_quantile_refuses_what_has_no_one_meaning(options, penguins):
 
 def test_a_quantile_past_every_row_has_no_errors(random):
     fit = lw.quantile("y ~ x", {"x": random.random(50), "y": random.random(50)}, 0.99)
-    assert fit.bse.isna().all() and "rough" in notes(fit)
+    assert fit.bse.isna().all() and "has no errors" in notes(fit) and fit.check()["independence"].verdict == "unknown"
 
 
 def test_huber_names_the_rows_that_it_weights_down():

@@ -112,3 +112,19 @@ def test_counts_that_the_posterior_does_not_suit_are_told():
     refused(lambda: lw.bayes("mpg ~ wt", "tests/data/mtcars.csv", family="poisson"), "whole number")
     refused(lambda: lw.fit("bayes", "am ~ wt", "tests/data/mtcars.csv", family="binomial", cluster="cyl"), "logit")
     refused(lambda: lw.bayes("mpg ~ wt", "tests/data/mtcars.csv", family="gamma"), "binomial")
+
+
+def test_a_new_count_has_the_interval_of_the_draws(random):
+    fit = lw.bayes("carb ~ hp", "tests/data/mtcars.csv", family="poisson")
+    draws, found = fit.draws(200_000), fit.prediction_table({"hp": [100, 700]})
+    counts = random.poisson(np.exp(draws.to_numpy() @ [[1, 1], [100, 700]]))
+    close(found[["pi_lower", "pi_upper"]], np.quantile(counts, [0.025, 0.975], axis=0).T, 1.2, 1)
+
+
+def test_no_events_at_all_still_have_a_posterior():
+    fit = lw.bayes(
+        "k ~ 1", {"k": [0], "n": [20]}, family="binomial", trials="n", priors={"Intercept": lw.Normal(-2, 1)}
+    )
+    grid = np.linspace(-9, 3, 999)
+    close(fit.params, special.softmax(-20 * np.logaddexp(0, grid) - (grid + 2) ** 2 / 2) @ grid, 9, 0.03)
+    assert "priors" in fit.explain()

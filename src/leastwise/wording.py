@@ -64,3 +64,8 @@ def p_figure(p: float) -> str:
 
 def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p_figure(p)}"
+
+
+def marker_of(column: str) -> str:
+    """The name of the column that marks where this one had a gap."""
+    return f"{column}[missing]"

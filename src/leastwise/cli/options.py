@@ -101,7 +101,12 @@ def modelling(
     order: Annotated[
         list[str] | None, _fitting("For ordinal: the values from lowest to highest, with commas or repeated.")
     ] = None,
-    reference: Annotated[str | None, _fitting("For multinomial: the value that others are compared with.")] = None,
+    reference: Annotated[
+        list[str] | None,
+        _fitting("A factor's reference level; or for multinomial, a value alone.", metavar="COLUMN=LEVEL"),
+    ] = None,
+    gaps: Annotated[str | None, _fitting("drop (the default) or fill: what to do with a gap in a predictor.")] = None,
+    rare: Annotated[int | None, _fitting("Merge the levels that have fewer rows than this.")] = None,
     q: Annotated[float | None, _fitting("For quantile: which one, such as 0.9.", "--q")] = None,
     penalty: Annotated[float | None, _fitting("For lasso and ridge. Without it, cross-validation chooses.")] = None,
     l1_ratio: Annotated[float | None, _fitting("For lasso: 1, or less for the elastic net.")] = None,
@@ -117,6 +122,8 @@ def modelling(
         raise LeastwiseError(f"--exclude takes row numbers, counting from 0, not {quoted(wrong[0])}.")
     options |= {"exclude": list(map(int, rows)) or None, "priors": dict(map(_prior, prior or ())) or None}
     options["order"] = order[0].split(",") if order and len(order) == 1 else order or None
+    is_alone = reference and len(reference) == 1 and "=" not in reference[0]
+    options["reference"] = reference[0] if reference and is_alone else assignments("--reference", reference) or None
     options["folds"] = int(folds) if folds and folds.isdecimal() and len(folds) < 19 else folds
     options["cluster"] = cluster[0] if cluster and len(cluster) == 1 else cluster or None
     return Modelling(model or ("glm" if family else "ols"), options | {"firth": firth or None})

@@ -86,7 +86,7 @@ class Fit(ABC):
             return self
         covariance, notes = sandwich.estimate(self, frame)
         if (penalty := self.solution.penalty) is not None:  # What smoothing may have flattened is an error too.
-            bias = self.solution.root.T @ penalty @ self.solution.root
+            bias = self.solution.root.T @ penalty @ self.solution.root * self.design.formula.dependence
             covariance = replace(covariance, directions=covariance.directions + self.scatter * bias)
         return replace(self, covariance=covariance, notes=(*self.notes, *notes))
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from leastwise.contract.fit import Fit
-from leastwise.contract.flexibility import richer_formula
+from leastwise.contract.flexibility import smooth_fit
 from leastwise.contract.model import Fitted, Model
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Mask
+from leastwise.design.messy import mending_for
 from leastwise.design.needs import predictor_needs, read_formula, select_for
 from leastwise.formula import Formula
+from leastwise.formula.parser import with_markers
 from leastwise.numerics.doubledouble import Array
 from leastwise.parallel import one_blas_thread
 from leastwise.sources import Need, Source, Table
@@ -26,7 +28,7 @@ def prepare(
     model: Model, texts: Sequence[str], table: Table, exclude: Any = None, by: Sequence[str] = ()
 ) -> tuple[list[Formula], Source, Array]:
     """The formulas, one reading of their columns and of those in `by`, and the positions to leave out."""
-    reserved = [*model.named_columns.values(), *by]
+    reserved, wishes = [*model.named_columns.values(), *by], model.wishes
     formulas = [model.prepared(read_formula(text, table, reserved)) for text in texts]
     for formula in formulas:
         (model.for_comparing(formula) if formulas[1:] else model).require_suitable(formula)
@@ -37,7 +39,9 @@ def prepare(
         single = isinstance(exclude, str | tuple) and table.index is not None and exclude in table.index
         rows = [exclude] if single or isinstance(exclude, str) or not isinstance(exclude, Iterable) else list(exclude)
         excluded = source.positions_of(rows)
-    return formulas, source, excluded
+    mask = replace(model.mask(formulas[0]), excluded=excluded)
+    source = source.mended(mending_for(formulas, source, replace(mask, required=(*mask.required, *by)), wishes))
+    return [with_markers(formula, source.mending.marked) for formula in formulas], source, excluded
 
 
 def fit_table(model: Model, texts: Sequence[str], table: Table, exclude: Any = None) -> list[Fitted]:
@@ -64,10 +68,11 @@ def fit_source(model: Model, formula: Formula, source: Source, mask: Mask) -> Fi
     # BLAS's own threads gain little on a small solve, and then spin against the pool's in the next pass.
     columns = len(formula.terms) + sum(sorted(len(column.levels) for column in source.categorical.values())[:-1])
     with one_blas_thread() if source.threaded and columns < _SMALL_SOLVE else nullcontext():
-        fitted = model.fit(model.prepared(formula), source, mask)
-        while formula.smooths and (richer := richer_formula(*fitted)):
-            fitted = model.fit(richer, source, mask)
-        return fitted
+        formula = with_markers(model.prepared(formula), source.mending.marked)
+        if not formula.smooths:
+            return model.fit(formula, source, mask)
+        is_dependent = bool(model.clusters) or model.cov == "HAC"
+        return smooth_fit(lambda own: model.fit(own, source, mask), formula, is_dependent, source.size)
 
 
 def refit_without(fit: Fit, frame: ModelFrame, positions: Array) -> Fitted:

@@ -1,11 +1,13 @@
-"""Whether a fit's smooths have knots enough to follow the data."""
+"""What only a fit shows about its smooths: whether they have knots enough, and how far rows repeat each other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from leastwise.contract.fit import Fit
+from leastwise.contract.model import Fitted
 from leastwise.design.frame import ModelFrame
 from leastwise.design.knots import FIRST_SIZE
 from leastwise.design.rows import Rows
@@ -14,11 +16,39 @@ from leastwise.engine.curves import Curve, curves_of
 from leastwise.formula import Formula, Variable
 from leastwise.formula.parser import with_sizes
 from leastwise.numerics.doubledouble import Array
-from leastwise.numerics.sums import totals_by
+from leastwise.numerics.sums import row_dots, totals_by
 from leastwise.uncertainty.covariance import joint_p
 
 _LOOKED_AT = 60_000  # Rows.
 _VISIBLE_MISFIT = 0.1  # As a share of the curve's standard error.
+
+
+def smooth_fit(fit_to: Callable[[Formula], Fitted], formula: Formula, is_dependent: bool, rows: int) -> Fitted:
+    """Errors that go together pass for a curve, which then hides them. So those are measured from the smooth side."""
+    fitted = fit_to(replace(formula, dependence=max(rows / 10, 1)) if is_dependent else formula)
+    for _ in range(12):
+        formula = fitted[0].design.formula
+        if is_dependent and (dependence := _dependence(*fitted)) < 0.85 * formula.dependence:
+            fitted = fit_to(replace(formula, dependence=dependence))
+        elif richer := richer_formula(*fitted):
+            fitted = fit_to(richer)
+        else:
+            break
+    return fitted
+
+
+def _dependence(fit: Fit, frame: ModelFrame) -> float:
+    """By how much it multiplies the variance of a curve's smoothest shapes, at the most."""
+    solution, sandwich = fit.solution, fit.model.sandwich()
+    if not fit.scatter > 0 or solution.penalty is None:
+        return 1.0
+    middle = replace(sandwich, cov="CR1" if sandwich.clusters else sandwich.cov).estimate(fit, frame)[0].directions
+    independent, found = np.eye(solution.rank) - solution.root.T @ solution.penalty @ solution.root, 1.0
+    for curve in curves_of(fit.design):
+        shapes = curve.hypotheses(solution, 4) @ solution.root
+        ratios = row_dots(shapes @ middle, shapes) / np.maximum(row_dots(shapes @ independent, shapes), 1e-12)
+        found = max(found, float(ratios.mean()) / fit.scatter)
+    return found
 
 
 def richer_formula(fit: Fit, frame: ModelFrame) -> Formula | None:
@@ -47,7 +77,7 @@ def _strains(fit: Fit, curve: Curve) -> bool:
     gaps = np.abs(misfit @ solution.point.dense[curve.bends])
     at_knots = curve.spline.columns(curve.spline.knots)
     errors = np.linalg.norm((at_knots.T - at_knots.mean(axis=1))[1:-1] @ solution.root[curve.columns], axis=1)
-    return bool((gaps > _VISIBLE_MISFIT * errors * math.sqrt(fit.scatter)).any())
+    return bool((gaps > _VISIBLE_MISFIT * errors * math.sqrt(fit.scatter * fit.design.formula.dependence)).any())
 
 
 def _rippling(fit: Fit, frame: ModelFrame, variables: Sequence[Variable]) -> list[Variable]:
@@ -66,7 +96,7 @@ def _rippling(fit: Fit, frame: ModelFrame, variables: Sequence[Variable]) -> lis
         )
 
     def is_rippled(sums: Array, squares: Array, expected: Array) -> bool:
-        variances = np.maximum(squares, expected)[used := expected > 0]
+        variances = np.maximum(squares, expected)[used := expected > 0] * fit.design.formula.dependence
         return joint_p(float((np.square(sums[used]) / variances).sum()), int(used.sum()), math.inf) < 0.01
 
     found = frame.spaced(_LOOKED_AT, work)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Mask
+from leastwise.design.messy import Wishes
 from leastwise.errors import LeastwiseError, require_choice
 from leastwise.formula import Formula
 from leastwise.sources import Need, Source
@@ -42,6 +43,9 @@ class Model(ABC):
     cov: CovName | None = None
     lags: int | None = None
     cluster: str | Sequence[str] | None = None
+    gaps: Literal["drop", "fill"] = "drop"
+    rare: int | None = None
+    reference: Any = None  # A level for each of some factors.
 
     def __init_subclass__(cls, name: str = "") -> None:
         if name:
@@ -87,6 +91,22 @@ class Model(ABC):
                 raise LeastwiseError(f"lags must be a whole number, 0 or more, not {self.lags!r}.")
 
     @property
+    def wishes(self) -> Wishes:
+        """For mending the table. Refuses options that say nothing clear."""
+        require_choice("gaps", self.gaps, ("drop", "fill"))
+        if self.rare is not None and (
+            isinstance(self.rare, bool) or not isinstance(self.rare, int | np.integer) or self.rare < 1
+        ):
+            raise LeastwiseError(f"rare is the fewest rows for a level, such as 20, not {self.rare!r}.")
+        if not isinstance(references := self.references, Mapping):
+            raise LeastwiseError('reference gives a level for each factor, as in reference={"species": "Gentoo"}.')
+        return Wishes(self.gaps == "fill", int(self.rare or 0), references)
+
+    @property
+    def references(self) -> Any:
+        return {} if self.reference is None else self.reference
+
+    @property
     def named_columns(self) -> dict[str, str]:
         """The options that name a column."""
         names = ("weights", "freq_weights", "survey_weights")
@@ -117,6 +137,8 @@ class Model(ABC):
         """The formula with anything that an option adds to it. Refuses one that the model cannot take."""
         if formula.outcome.trials:
             raise LeastwiseError(f"{formula.outcome.label} counts successes and failures. Fit it with logit.")
+        if formula.outcome.equals:
+            raise LeastwiseError(f"{formula.outcome.label} is an event. Fit it with logit.")
         return formula
 
     def mask(self, formula: Formula) -> Mask:

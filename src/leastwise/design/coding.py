@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from leastwise.design.expressions import evaluate
 from leastwise.design.structure import Part, Structure
 from leastwise.errors import LeastwiseError
-from leastwise.formula import Term, Variable
+from leastwise.formula import COMPARISONS, Expression, Term, Variable
+from leastwise.formula.syntax import DATE_PARTS
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block, Column
 from leastwise.sources.cells.spelling import level_key
@@ -27,12 +28,16 @@ class Factor:
 
     @property
     def column(self) -> str | None:
-        """The column that holds the levels. A comparison such as I(x > 0) has none."""
+        """The column that holds the levels. One that is calculated, such as I(x > 0) or month(day), has none."""
         return str(self.variable.expression.value) if self.variable.expression.kind == "column" else None
 
     @property
     def name(self) -> str:
-        return self.column or self.variable.label
+        return self.variable.label if self.variable.equals else self.column or self.variable.label
+
+    @property
+    def is_comparison(self) -> bool:
+        return bool(self.variable.equals) or self.variable.expression.kind in COMPARISONS
 
     @property
     def threshold(self) -> dict[str, float]:
@@ -71,6 +76,9 @@ class Factor:
 
     def find(self, labels: Sequence[str]) -> Array:
         """The level of each label, or -1."""
+        if self.variable.equals:
+            sign, key = self.variable.equals[0], level_key(self.variable.equals[1])
+            return np.array([(level_key(label) == key) == (sign == "==") for label in labels], np.intp)
         labels = [label.lower() for label in labels] if self.variable.lower else labels
         exact = self._position
         return np.array(
@@ -80,10 +88,12 @@ class Factor:
     def lookup(self, columns: Mapping[str, Column]) -> Array | None:
         """The level for each of a source's codes, unless they are the same."""
         labels = columns[self.column].levels if self.column and self.column in columns else self.levels
-        return None if labels is self.levels or labels == self.levels else np.append(self.find(labels), -1)
+        labels = labels if self.column else calculated_levels(self.variable.expression)
+        is_same = not self.variable.equals and (labels is self.levels or labels == self.levels)
+        return None if is_same else np.append(self.find(labels), -1)
 
     def codes(self, lookup: Array | None, block: Block) -> Array:
-        """A comparison's are worked out once the rows are known. New rows need not name their random group."""
+        """A calculated factor's are worked out once the rows are known. New rows need not name their random group."""
         if self.column is None or self.column not in block.codes:
             return np.full(block.size, -1 if self.column else 0)
         return block.codes[self.column].astype(np.intp) if lookup is None else lookup.take(block.codes[self.column])
@@ -97,6 +107,14 @@ class Factor:
                 yield f"{label}[{name}]", Contrast(at, level, -1)
             elif level != self.reference:
                 yield f"{label}[{'S' if summed else 'T'}.{name}]", Contrast(at, level, self.reference if summed else -1)
+
+
+def calculated_levels(expression: Expression) -> tuple[str, ...]:
+    """All that it can have, in the order of the numbers that it evaluates to."""
+    if expression.kind != "cut":
+        return DATE_PARTS.get(expression.kind) or ("False", "True")
+    ends = (f"{low:.15g},{high:.15g}".replace("inf", "Inf") for low, high in pairwise(expression.value[0]))
+    return tuple(f"({both}]" if expression.value[1] else f"[{both})" for both in ends)
 
 
 class Contrast(NamedTuple):
@@ -161,3 +179,8 @@ def express(targets: Sequence[tuple[Contrast, ...]], basis: Sequence[Coefficient
 
     weights = np.linalg.solve(values([column.contrasts for column in basis]), values(targets))
     return np.where(np.abs(weights) < 1e-11, 0.0, weights)
+
+
+def find_level(wanted: object, levels: Sequence[str]) -> str | None:
+    """The level that an option means, however a number is spelled."""
+    return next((level for level in levels if level_key(level) == level_key(str(wanted).strip())), None)

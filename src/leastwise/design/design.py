@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise, product
 from math import comb, prod
@@ -17,6 +17,7 @@ from leastwise.design.structure import Group, Monomial, Part, Structure
 from leastwise.formula import Expression, Formula, Term, term_columns
 from leastwise.numerics.doubledouble import Array, Real, rounded, zeros
 from leastwise.sources import Column
+from leastwise.sources.mending import Mending
 
 ELIMINATE_ABOVE = 100  # Levels.
 
@@ -33,6 +34,7 @@ class Design:
     may_eliminate: bool = True
     groupings: tuple[Grouping, ...] = ()  # One for each of the formula's.
     sides: tuple[Design, ...] = ()  # The columns of each random term.
+    mending: Mending = field(default_factory=Mending)  # What was done to the table, and is done to new rows.
 
     @property
     def formula(self) -> Formula:
@@ -155,15 +157,17 @@ class Design:
 
     def is_tied(self, factor: Factor) -> bool:
         """Whether a column of the factor is also used as a number or in a random term, which must change with it."""
-        return any(
-            name in atom.columns for atom in self.structure.predictor_atoms for name in factor.variable.columns
-        ) or (factor.column in term_columns(*self.formula.random_slopes))
+        if not factor.column and not factor.is_comparison:  # A season is compared at the same point of any trend.
+            return False
+        others = [own.variable.expression for own in self.factors if own.variable.equals and not factor.is_comparison]
+        used = {name for atom in (*self.structure.predictor_atoms, *others) for name in atom.columns}
+        return bool(used & {*factor.variable.columns}) or factor.column in term_columns(*self.formula.random_slopes)
 
     def is_date(self, column: str) -> bool:
         return self.numbers[column].kind == "date"
 
     def factor_of(self, column: str) -> Factor:
-        return next(factor for factor in self.factors if factor.column == column)
+        return min((factor for factor in self.factors if factor.column == column), key=lambda own: own.is_comparison)
 
     def columns_of(self, terms: Sequence[Term]) -> list[int]:
         wanted = set(terms)

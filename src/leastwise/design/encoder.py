@@ -18,6 +18,7 @@ from leastwise.design.rows import Kind, Rows
 from leastwise.design.structure import Monomial
 from leastwise.errors import RowError
 from leastwise.formula import Expression
+from leastwise.formula.syntax import DATE_PARTS
 from leastwise.numerics.doubledouble import DD, Array, Real, power
 from leastwise.sources import Block, Column
 from leastwise.wording import quoted
@@ -63,30 +64,43 @@ class Encoder:
         return self.encode(block, precise)[0]
 
     def encode(self, block: Block, precise: bool = False) -> tuple[Rows, Census]:
-        rows, columns, census = self.select(block)
+        undefined: list[Fault] = []
+        while True:
+            rows, columns, census = self.select(block, undefined)
+            with self.explaining(rows):
+                try:
+                    self._compute(rows, columns, precise)
+                    return rows, census
+                except UndefinedError as error:
+                    if not self.mask.lenient:
+                        raise
+                    which = np.isin(np.arange(block.size), rows.in_block[error.rows])[None]
+                    reason = "unseen" if error.expression.kind in (*DATE_PARTS, "cut") else "undefined"
+                    undefined.append((reason, [str(error.expression)], which))
+
+    def _compute(self, rows: Rows, columns: dict[str, Real], precise: bool) -> None:
         structure, bare = self.design.structure, len(self.bare)
         atoms: dict[int, Real] = {}
-        with self.explaining(rows):
-            for at, factor in enumerate(self.design.factors):
-                if not factor.column:
-                    rows.codes[at] = evaluate(factor.variable.expression, columns, self.design.learned).astype(np.intp)
-            if precise:
-                rows.features, columns = DD(rows.features), {name: DD(values) for name, values in columns.items()}
-            pending = np.arange(structure.one) >= bare
-            for spline, span in () if precise else self.in_place.items():
-                x, pending[span] = evaluate(spline.operands[0], columns, self.design.learned), False
-                atoms.update(
-                    zip(structure.splines[spline], self.design.learned[spline].columns(x, rows.features[span]))
-                )
-            for at in pending.nonzero()[0].tolist():
-                unread = at == structure.outcome and self.outcome is False
-                rows.features[at] = 0.0 if unread else self._product(structure.features[at], columns, atoms)
+        for at, (factor, lookup) in enumerate(zip(self.design.factors, self.lookups)):
+            if not factor.column:
+                codes = evaluate(factor.variable.expression, columns, self.design.learned).astype(np.intp)
+                rows.codes[at] = codes = codes if lookup is None else lookup[codes]
+                if codes.min(initial=0) < 0:
+                    raise UndefinedError(factor.variable.expression, np.flatnonzero(codes < 0))
+        if precise:
+            rows.features, columns = DD(rows.features), {name: DD(values) for name, values in columns.items()}
+        pending = np.arange(structure.one) >= bare
+        for spline, span in () if precise else self.in_place.items():
+            x, pending[span] = evaluate(spline.operands[0], columns, self.design.learned), False
+            atoms.update(zip(structure.splines[spline], self.design.learned[spline].columns(x, rows.features[span])))
+        for at in pending.nonzero()[0].tolist():
+            unread = at == structure.outcome and self.outcome is False
+            rows.features[at] = 0.0 if unread else self._product(structure.features[at], columns, atoms)
         for span in self.off_centre:
             rows.features[span] -= self.centres[span]
         rows.features[-1] = 1.0
         if "trials" in rows.kinds:
             self._divide_by_trials(rows)
-        return rows, census
 
     def _divide_by_trials(self, rows: Rows) -> None:
         trials, label = rows.kinds["trials"], self.design.formula.outcome.expression
@@ -96,7 +110,7 @@ class Encoder:
             raise RowError(int(rows.positions[row]), f"{cause}. A count must lie from 0 to its trials: correct it.")
         rows.features[self.design.structure.outcome] = np.minimum(rows.outcome / trials, 1)
 
-    def select(self, block: Block) -> tuple[Rows, dict[str, Real], Census]:
+    def select(self, block: Block, more: Sequence[Fault] = ()) -> tuple[Rows, dict[str, Real], Census]:
         """The rows that count, with their features still to be computed, and their numeric columns."""
         design, count, spotless = self.design, len(self.names), self.mask.spotless
         buffer = np.empty((len(self.extra) + len(design.structure.features), block.size))
@@ -109,7 +123,7 @@ class Encoder:
             grouping.find([factor.codes(lookup, block) for factor, lookup in zip(grouping.factors, lookups)])
             for grouping, lookups in zip(design.groupings, self.group_lookups)
         ]
-        kept, counts = tally_faults(self._faults(block, buffer, low, codes, groups), block.size)
+        kept, counts = tally_faults(chain(self._faults(block, buffer, low, codes, groups), more), block.size)
         if kept is not None:
             whole, buffer = buffer, np.empty((len(buffer), len(kept)))
             whole[:count].take(kept, axis=1, out=buffer[:count], mode="clip")
@@ -160,7 +174,7 @@ class Encoder:
             return
         if np.isnan(low).any():
             yield "missing", self.names, np.isnan(buffer[: len(self.names)])
-        doubtful = {factor.name: values for factor, values in zip(self.design.factors, codes) if values.min() < 0}
+        doubtful = {str(factor.column): own for factor, own in zip(self.design.factors, codes) if own.min() < 0}
         for name in dict.fromkeys([*doubtful, *self.mask.required, *chain(*self.design.formula.absorbed)]):
             if block.codes[name].min() < 0:
                 yield "missing", [name], block.codes[name][None] < 0
@@ -174,6 +188,12 @@ class Encoder:
                 sizes = evaluate(trials, {name: np.nan_to_num(columns[name], nan=1) for name in trials.columns}, {})
                 if (untried := (sizes == 0) & self._has_no_count(columns)).any():
                     yield "untried", (), untried[None]
+        for variable in (own.variable for own in self.design.factors if own.variable.expression.kind == "cut"):
+            columns = {name: np.nan_to_num(buffer[self.names.index(name)], nan=1) for name in variable.columns}
+            known = ~np.isnan(buffer[list(map(self.names.index, variable.columns))]).any(axis=0)
+            with suppress(UndefinedError):
+                if (outside := known & (evaluate(variable.expression, columns, {}) < 0)).any():
+                    yield "outside", [variable.label], outside[None]
         for name, values in doubtful.items():
             if (unseen := (values < 0) & (block.codes[name] >= 0)).any():
                 yield "unseen", [name], unseen[None]
@@ -248,7 +268,7 @@ class Encoder:
         try:
             yield
         except UndefinedError as error:
-            row, expression = error.row, error.expression
+            row, expression = int(error.rows[0]), error.expression
             values = _described(rows, expression.columns, row)
             if (
                 expression.kind == "log"
@@ -257,6 +277,10 @@ class Encoder:
             ):
                 cause = f"An exposure must be above 0, and it is not at @row{values}."
                 raise RowError(int(rows.positions[row]), f"{cause} Correct {exposure}, or leave the row out.") from None
+            if expression.kind in (*DATE_PARTS, "cut"):
+                raise RowError(
+                    int(rows.positions[row]), f"{expression} has a level at @row{values} that no fitted row has."
+                ) from None
             advice = " (log1p takes zeros)" if expression.kind in ("log", "log2", "log10") else ""
             raise RowError(
                 int(rows.positions[row]),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.formula import COMPARISONS, Expression, Variable
+from leastwise.formula.syntax import DATE_PARTS
 from leastwise.numerics.doubledouble import DD, Array, Real, power, rounded
 
 STEP = 2.0**-200  # f(x + ih) = f(x) + ih f'(x), with no subtraction to lose digits in.
@@ -38,8 +39,8 @@ class Recurrence(NamedTuple):
 
 
 class UndefinedError(ArithmeticError):
-    def __init__(self, expression: Expression, row: int) -> None:
-        self.expression, self.row = expression, row
+    def __init__(self, expression: Expression, rows: Array) -> None:
+        self.expression, self.rows = expression, rows
 
 
 def degree_to_learn(expression: Expression) -> int | None:
@@ -62,6 +63,11 @@ def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mappi
             result = _power(x, operands[1] if kind == "**" else np.float64(0.5))
         elif kind in ("spline", "basis"):  # All of its columns, and one of them.
             return learned[expression].columns(rounded(x)) if kind == "spline" else x[expression.value]
+        elif kind in DATE_PARTS:
+            result = _date_part(kind, rounded(x))
+        elif kind == "cut":  # The number of each value's interval, or -1.
+            (breaks, right), values = expression.value, rounded(x).real
+            result = np.searchsorted(breaks, values, "left" if right else "right") % len(breaks) - 1.0
         elif kind == "abs":
             result = x * np.sign(rounded(x).real)
         elif (degree := degree_to_learn(expression)) is None:
@@ -76,7 +82,18 @@ def evaluate(expression: Expression, columns: Mapping[str, Real], learned: Mappi
 
 def require_finite(values: Real, expression: Expression) -> None:
     if not np.iscomplexobj(rounded(values)) and not (finite := np.isfinite(rounded(values))).all():
-        raise UndefinedError(expression, int(finite.argmin()))
+        raise UndefinedError(expression, np.flatnonzero(~finite))
+
+
+def _date_part(part: str, days: Array) -> Array:
+    """Counted from 0, but for the year. Its steps have no slope, so that of the line through them stands in."""
+    seconds = np.rint(days.real * 86_400).astype(np.int64)
+    if part in ("hour", "weekday"):
+        return np.asarray(1.0 * (seconds // 3600 % 24 if part == "hour" else (seconds // 86_400 + 3) % 7))
+    months = seconds.astype("M8[s]").astype("M8[M]").astype(np.int64)
+    if part == "year":
+        return np.asarray(1970 + months // 12 + (days - days.real) / 365.25)
+    return np.asarray(1.0 * (months % 12 // (3 if part == "quarter" else 1)))
 
 
 def _power(base: Real, exponent: Real) -> Real:

@@ -66,7 +66,7 @@ def _r_knots(frame: ModelFrame, variable: Variable) -> Array:
 
     knots = exact_quantiles(frame, values_of, np.linspace(0, 1, count + 2).tolist())
     if np.isnan(knots).any():
-        frame.source.reduce(lambda block: encoder.select(block)[2], frame.width()).require_rows()
+        frame.source.reduce(lambda block: encoder.select(block)[2], frame.width()).require_rows(frame.design.formula)
         raise LeastwiseError(f"No row lies within the boundary of {variable.label}. Widen it.")
     low, high = basis.boundary or knots[[0, -1]]
     _require_varied(variable, low, high)
@@ -116,7 +116,7 @@ def _smooth_knots(frame: ModelFrame, smooths: Sequence[Variable]) -> Iterator[Ar
         return tuple(map(_Distinct.of, values)), census, rows.count
 
     found, census, count = frame.source.reduce(work, frame.width())
-    census.require_rows()
+    census.require_rows(frame.design.formula)
     for variable, distinct in zip(smooths, found):
         _require_varied(variable, *distinct.values[[0, -1]])
         size = formula.size_of(variable) or min(FIRST_SIZE, max(count // len(smooths) - 2, 3))

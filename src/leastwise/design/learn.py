@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from leastwise.design.attendance import attendance, with_combinations, with_informative_groups
-from leastwise.design.coding import Factor
+from leastwise.design.coding import Factor, calculated_levels, find_level
 from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.grouping import Grouping
@@ -22,12 +22,14 @@ from leastwise.design.rows import Rows
 from leastwise.design.structure import MAX_COLUMNS, structure_of
 from leastwise.design.transforms import centred, with_transforms
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import Expression, Formula, RandomTerm, Variable, side_formula, spell, term_label
+from leastwise.formula import COMPARISONS, Expression, Formula, RandomTerm, Variable, side_formula, spell, term_label
+from leastwise.formula.syntax import DATE_PARTS
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import Tally
 from leastwise.parallel import merge_all
 from leastwise.sources import Block, Source
-from leastwise.wording import provided, quoted
+from leastwise.sources.mending import Mending
+from leastwise.wording import provided, quoted, suggestion
 
 Split: TypeAlias = Callable[[Rows], Iterable[tuple[int, Rows]]]
 
@@ -89,7 +91,7 @@ def learn(
     parts, census, (nobs, log_weights), sums, tallies = summarise(frame)
     if (informative := with_informative_groups(frame, tallies, ends)) is not frame:
         frame, (parts, census, (nobs, log_weights), sums, _) = informative, summarise(informative)
-    census.require_rows()
+    census.require_rows(frame.design.formula)
     moments = merge_all(parts.values())
     trimmed = _with_levels(frame, [moments.level_weights(at) for at in range(len(factors))], census, grouped)
     if trimmed is not frame:
@@ -100,7 +102,7 @@ def learn(
         raise LeastwiseError(f"The values of {quoted(tiny[0])} are too small to square. Rescale them to above 1e-100.")
     if census["kept"] + census["excluded"] == source.size:
         frame = replace(frame, mask=replace(mask, spotless=True))
-    notes, gram = [*source.scan.notes, *census.notes(), *_notes(frame.design)], moments.gram(frame.design)
+    notes, gram = [*source.scan.notes, *census.notes(formula), *_notes(frame.design)], moments.gram(frame.design)
     if formula.smooths:
         frame = replace(frame, design=with_means(frame.design, gram))
     return Learned(frame, gram, census["kept"], nobs, log_weights, ranges, notes, sums, parts)
@@ -115,7 +117,12 @@ def requiring(mask: Mask, source: Source, columns: Sequence[str]) -> Mask:
 
 def _side_design(source: Source, term: RandomTerm, mask: Mask) -> Design:
     """The columns of a random term. Centring would change a model in which they are uncorrelated."""
-    frame = ModelFrame(source, _first_design(source, side_formula(term), False), replace(mask, trials=None), False)
+    frame = ModelFrame(
+        source,
+        replace(_first_design(source, side_formula(term), False), mending=Mending()),
+        replace(mask, trials=None),
+        False,
+    )
     require_small_design(frame.design)
     frame = with_transforms(frame)
     frame = centred(frame, False) if term.correlated and term.terms != ((),) else frame
@@ -126,6 +133,7 @@ def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
     """With every level that the source has, and nothing centred yet."""
     structure = structure_of(formula, frozenset(source.numbers))
     used = set(formula.columns)
+    _require_dates(formula, source)
     return Design(
         structure,
         numbers={name: column for name, column in source.numbers.items() if name in used},
@@ -135,14 +143,29 @@ def _first_design(source: Source, formula: Formula, eliminate: bool) -> Design:
         centres=np.zeros(len(structure.atoms)),
         roundings=np.zeros(len(structure.atoms)),
         may_eliminate=eliminate,
+        mending=source.mending,
         groupings=tuple(Grouping.of(by, [source.categorical[name].levels for name in by]) for by in formula.groupings),
     )
 
 
+def _require_dates(formula: Formula, source: Source) -> None:
+    for variable in (formula.outcome, *formula.variables):
+        for part in variable.expression.walk():
+            is_dated = part.kind in DATE_PARTS or any(own.kind == "date" for own in part.operands)
+            if is_dated and (wrong := [name for name in part.columns if source.numbers[name].kind != "date"]):
+                cause = f"{variable.label} needs dates, and {wrong[0]} holds plain numbers"
+                raise LeastwiseError(f"{cause}. For a factor, write C({spell(wrong[0])}).")
+
+
 def _factor(variable: Variable, source: Source) -> Factor:
     if variable.expression.kind != "column":
-        return Factor(variable, ("False", "True"))
+        return Factor(variable, calculated_levels(variable.expression))
     column = source.categorical[str(variable.expression.value)]
+    if variable.equals:
+        if find_level(text := variable.equals[1], column.levels) is None:
+            hint = suggestion(text, column.levels, "levels")
+            raise LeastwiseError(f"{variable.label} names {quoted(text)}, which no row has. {hint}")
+        return Factor(variable, ("False", "True"))
     if not variable.lower:
         return Factor(variable, column.levels)
     merged = dict.fromkeys(level.lower() for level in column.levels)
@@ -158,7 +181,7 @@ def _survey_scale(frame: ModelFrame) -> float:
         return float(rows.kinds["survey"].sum()), census
 
     total, census = frame.source.reduce(work, frame.width())
-    census.require_rows()
+    census.require_rows(frame.design.formula)
     return frame.mask.survey * census["kept"] / total
 
 
@@ -190,9 +213,9 @@ def _count_levels(frame: ModelFrame) -> tuple[list[Array], Census]:
 
 def _with_levels(frame: ModelFrame, weights: list[Array], census: Census, grouped: bool) -> ModelFrame:
     """Drop the levels that have no row. A comparison keeps both of its own."""
-    census.require_rows()
+    census.require_rows(frame.design.formula)
     factors = tuple(
-        Factor(f.variable, tuple(np.array(f.levels, object)[w > 0])) if f.column and not w.all() else f
+        Factor(f.variable, tuple(np.array(f.levels, object)[w > 0])) if not f.is_comparison and not w.all() else f
         for f, w in zip(frame.design.factors, weights)
     )
     for factor in factors:
@@ -209,8 +232,11 @@ def _notes(design: Design) -> Iterator[Note]:
         text = f"- {label} removed nothing, as {label} was not in the model. A difference is written I(a - b)."
         yield Note(text, serious=True)
     for name, column in design.numbers.items():
-        if column.kind == "date":
+        if column.kind == "date" and Expression("column", value=name) in _outside_date_parts(design):
             yield Note(f"{name} is a date, and counts in days since 1970-01-01{provided(column.unit, ' in UTC')}.")
+        elif column.kind == "date" and column.unit:
+            yield Note(f"{name} has a time zone, and its hours and days are those of UTC.", serious=True)
+    yield from design.mending.notes(design.formula.predictors)
     for factor in (factor for grouping in design.groupings for factor in grouping.factors):
         if (joined := "".join(factor.levels)) != joined.lower() and (twins := _twins(factor.levels, str.lower)):
             cause = f"The groups {twins} of {factor.column} differ only in case, and were kept apart."
@@ -230,6 +256,12 @@ def _notes(design: Design) -> Iterator[Note]:
             if not design.texts[str(factor.column)].declared:
                 raise LeastwiseError(f"{cause} Correct the data, or write C({spell(factor.name)}) to keep them apart.")
             yield Note(f"{cause} They were kept apart: if they are the same, correct the data.", serious=True)
+
+
+def _outside_date_parts(design: Design) -> set[Expression]:
+    """What is calculated with as a number."""
+    wholes = (*design.structure.atoms, *(factor.variable.expression for factor in design.factors))
+    return {part for whole in wholes if whole.kind not in (*DATE_PARTS, *COMPARISONS) for part in whole.walk()}
 
 
 def _as_read(level: str) -> str:

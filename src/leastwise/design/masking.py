@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 
 from leastwise.errors import LeastwiseError, Note
-from leastwise.formula import Expression
+from leastwise.formula import Expression, Formula
 from leastwise.numerics.doubledouble import Array
-from leastwise.wording import counted, listed
+from leastwise.wording import counted, listed, provided
 
 # A reason to leave rows out, some columns, and which rows for each.
 Fault: TypeAlias = tuple[str, Sequence[str], Array]
@@ -30,6 +30,7 @@ class Mask:
     excluded: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Sorted positions.
     present: tuple[str, ...] = ()  # And further columns of numbers that must not be missing.
     foregone: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Rows that groups predict perfectly.
+    lenient: bool = False  # For new rows: one that a transform cannot take is left out, and stops nothing.
     spotless: bool = False  # A pass has found no other row to leave out, so later ones need not look.
 
     @property
@@ -56,14 +57,20 @@ class Census:
         return self.counts[what, ""]
 
     def by_column(self, what: str) -> dict[str, int]:
-        return {name: count for (reason, name), count in self.counts.items() if reason == what and name and count}
+        """The worst first."""
+        return {name: count for (reason, name), count in self.counts.most_common() if reason == what and name and count}
 
-    def notes(self) -> Iterator[Note]:
+    def notes(self, formula: Formula) -> Iterator[Note]:
         if missing := self["missing"]:
             total = self["kept"] + missing
             causes = listed([f"{name}: {count:,}" for name, count in self.by_column("missing").items()])
             text = f"Dropped {missing:,} of {counted(total, 'row')} for missing values ({causes})."
+            others = sum(count for name, count in self.by_column("missing").items() if name not in formula.predictors)
+            text += provided(missing > others, ' gaps="fill" (--gaps fill) keeps rows that lack a predictor.')
             yield Note(text, serious=missing > total / 4)
+        for label, count in self.by_column("outside").items():
+            cause = f"Dropped {counted(count, 'row')} outside the breaks of {label}"
+            yield Note(f"{cause}. To keep them, add -Inf or Inf to the breaks.", serious=True)
         if self["weightless"]:
             yield Note(f"Left out {counted(self['weightless'], 'row')} of weight 0.")
         if self["untried"]:
@@ -75,9 +82,11 @@ class Census:
         if self["excluded"]:
             yield Note(f"Excluded {counted(self['excluded'], 'row')} as asked.")
 
-    def require_rows(self) -> None:
+    def require_rows(self, formula: Formula) -> None:
         if not self["kept"]:
-            raise LeastwiseError(f"No rows are left to fit. {' '.join(map(str, self.notes()))} Check those columns.")
+            raise LeastwiseError(
+                f"No rows are left to fit. {' '.join(map(str, self.notes(formula)))} Check those columns."
+            )
 
 
 def tally_faults(faults: Iterable[Fault], size: int) -> tuple[Array | None, Counter[tuple[str, str]]]:

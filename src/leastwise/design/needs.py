@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from leastwise.design.design import Design
 from leastwise.design.frame import ModelFrame
 from leastwise.design.masking import Mask
-from leastwise.errors import LeastwiseError, warn
+from leastwise.errors import LeastwiseError, announce, warn
 from leastwise.formula import Formula, parse, point_at, term_columns
 from leastwise.sources import Column, MissingColumnError, Need, Source, Table, select
 
@@ -37,7 +37,7 @@ def read_formula(text: str, table: Table, reserved: Sequence[str]) -> Formula:
 def predictor_needs(formula: Formula) -> Iterable[Need]:
     for variable in (*formula.variables, *formula.side_variables):
         bare = variable.expression.kind == "column" and variable.kind != "number"
-        for name in variable.columns:
+        for name in (name for name in variable.columns if name not in formula.markers):
             yield Need(name, "number" if not bare else "auto" if variable.kind == "auto" else "levels")
     yield from (Need(name, "number") for name in (formula.offset.columns if formula.offset else ()))
     yield from (Need(name, "levels") for name in formula.group_columns)
@@ -57,11 +57,12 @@ def frame_for_new(design: Design, table: Table, like: Mapping[str, Column], also
     """New rows, read with the column types of the fit and the formats in `like`."""
     labelled = [factor.column for own in (design, *design.sides) for factor in own.factors if factor.column]
     for name in design.formula.group_columns:
-        if design.absorbs or table.header_for(design.formula.predictors).candidates(name):
+        if design.absorbs or table.header_for(design.formula.asked_for).candidates(name):
             labelled.append(name)
         else:
             warn(f"The new rows have no {name}, so each is predicted for a new group.")
-    numeric = [name for name in design.formula.inputs if name in design.numbers]
+    numeric = [name for name in design.formula.asked_for if name in design.numbers]
     needs = [*(Need(name, "number") for name in numeric), *(Need(name, "levels") for name in labelled), *also]
     source = select_for([design.formula], table, needs, like)
-    return ModelFrame(source, design, Mask(), outcome=False)
+    announce(design.mending.strangers(source.categorical))
+    return ModelFrame(source.mended(design.mending), design, Mask(lenient=True), outcome=False)

@@ -18,7 +18,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.numerics.doubledouble import Array
 from leastwise.parallel import merge, merge_all
-from leastwise.sources import Block
+from leastwise.sources import Block, Source
 
 _MOST_HELD, _BIN_BITS = 1 << 21, 16
 
@@ -30,25 +30,48 @@ EVERYTHING = (-math.inf, math.inf)
 def exact_quantiles(
     frame: ModelFrame, values_of: Callable[[Block], Counted], shares: Sequence[float], near: Ends = EVERYTHING
 ) -> Array:
-    """As R's and NumPy's defaults give them. A good guess at where they lie spares work, and a bad one costs a pass."""
-    (first,) = _look(frame, values_of, [near])
-    if not first.total:
-        return np.full(len(shares), np.nan)
-    places = np.multiply(shares, max(math.floor(first.total + 1e-6) - 1, 0))
-    ends = {rank: first.narrowed(rank) for place in places for rank in (math.floor(place), math.ceil(place))}
-    while wide := list({own: None for own in ends.values() if own[0] < own[1]}):
-        windows = dict(zip(wide, _look(frame, values_of, wide)))
-        ends = {rank: windows[own].narrowed(rank) if own in windows else own for rank, own in ends.items()}
-    low, high = (np.array([ends[int(rank)][0] for rank in side(places)]) for side in (np.floor, np.ceil))
-    return np.asarray(low + (high - low) * (places % 1))
+    """As R's and NumPy's defaults give them. A good guess at where they lie spares work; a bad one costs a pass."""
+    return quantiles_of_each(frame.source, frame.width(), [values_of], shares, near)[0]
 
 
-def _look(frame: ModelFrame, values_of: Callable[[Block], Counted], windows: list[Ends]) -> tuple[_Window, ...]:
-    def work(block: Block) -> tuple[_Window, ...]:
-        values, counts = values_of(block)
-        return tuple(_Window.of(values, counts, ends, _MOST_HELD // len(windows)) for ends in windows)
+def quantiles_of_each(
+    source: Source,
+    width: int,
+    series: Sequence[Callable[[Block], Counted]],
+    shares: Sequence[float],
+    near: Ends = EVERYTHING,
+) -> list[Array]:
+    """The same for several series, in the same passes. One without values gets NaN."""
 
-    return frame.source.reduce(work, frame.width())
+    def look(wanted: list[tuple[int, Ends]]) -> dict[tuple[int, Ends], _Window]:
+        def work(block: Block) -> tuple[_Window, ...]:
+            values = {at: series[at](block) for at in dict(wanted)}
+            return tuple(_Window.of(*values[at], ends, _MOST_HELD // len(wanted)) for at, ends in wanted)
+
+        return dict(zip(wanted, source.reduce(work, width)))
+
+    windows = look([(at, near) for at in range(len(series))])
+    totals = [own.total for own in windows.values()]
+    places = [np.multiply(shares, max(math.floor(total + 1e-6) - 1, 0)) for total in totals]
+    ranks = [
+        (at, side(place))
+        for at, own in enumerate(places)
+        if totals[at]
+        for place in own
+        for side in (math.floor, math.ceil)
+    ]
+    ends = {(at, rank): windows[at, near].narrowed(rank) for at, rank in ranks}
+    while wide := list({(at, own): None for (at, _), own in ends.items() if own[0] < own[1]}):
+        windows = look(wide)
+        ends |= {
+            (at, rank): windows[at, own].narrowed(rank) for (at, rank), own in ends.items() if (at, own) in windows
+        }
+
+    def between(at: int, place: float) -> float:
+        low, high = (ends.get((at, side(place)), (math.nan,))[0] for side in (math.floor, math.ceil))
+        return low + (high - low) * (place % 1)
+
+    return [np.array([between(at, place) for place in own.tolist()]) for at, own in enumerate(places)]
 
 
 def _keys(values: Any) -> Array:

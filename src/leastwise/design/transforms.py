@@ -51,7 +51,7 @@ def _recurrence_sums(
         return sums, census
 
     sums, census = frame.source.reduce(work, frame.width())
-    census.require_rows()
+    census.require_rows(frame.design.formula)
     return list(sums.tolist())
 
 

@@ -48,6 +48,8 @@ def _obstacle(sample: Sample) -> str | None:
         return "There are too few rows to tell."
     if not fit.dispersion > 0:
         return "The fit is perfect, so there are no errors to check."
+    if (q := fit.share_below) and min(q, 1 - q) * fit.nobs < max(5, 2 * fit.solution.rank):
+        return "Too few rows lie on one side of the fit to tell."
     if fit.covariance.credible:  # There is no fit of the data alone.
         return "The outcomes are separated, so the residuals show the priors rather than the model's faults."
     if (model := fit.model.unpenalised()) and not sample.refitted(fit.design.formula.rewritten(), model):

@@ -9,6 +9,8 @@ from leastwise.wording import p_text, provided, significant
 
 def linearity(residuals: Residuals, suspect: Suspect | None) -> Finding:
     if suspect is None and residuals.df >= 4:
+        if residuals.sample.fit.design.formula.smooths:
+            return Finding("linearity", "fine", "The smooth takes in any curve, and there is no interaction to seek.")
         return Finding("linearity", "fine", "The predictors take too few values to hide a curve or an interaction.")
     if suspect is None or suspect.verdict == "fine":
         return nothing_seen(

@@ -19,6 +19,7 @@ from leastwise.engine.observed import FULL_LEVERAGE
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Term, term_columns
 from leastwise.numerics.doubledouble import Array
+from leastwise.sources.cells.dates import date_text
 from leastwise.wording import listed, provided, significant
 
 _SURPRISE = 0.007  # The chance that a sound model has any row this surprising.
@@ -133,8 +134,10 @@ def _figures(fit: Fit, like: Fit) -> tuple[dict[str, tuple[int, Term]], Estimate
                 sum(map(len, parts)),
             )
             parts.append(fit.coefficients[span].combined(np.diff(design.learned[spline].columns(places)).T))
-            for at, (low, high) in enumerate(pairwise(places), start):
-                found[f"The change in {term[0].label} from {significant(low, 4)} to {significant(high, 4)}"] = at, term
+            is_date = not term[0].expression.operands and design.is_date(term[0].columns[0])
+            texts = [date_text(round(place)) if is_date else significant(place, 4) for place in places.tolist()]
+            for at, (low, high) in enumerate(pairwise(texts), start):
+                found[f"The change in {term[0].label} from {low} to {high}"] = at, term
     return found, Estimates.stacked([replace(own, null=2.0 * ~own.estimable[:, None]) for own in parts])
 
 

@@ -114,6 +114,8 @@ class Residuals:
                 for atom, power in monomials(variable, design.structure.size_of(variable))[-1].items():
                     atom, power = (atom.operands[0], int(atom.value)) if atom.kind == "poly" else (atom, power)
                     degrees[atom] = max(power, degrees.get(atom, 0))
+                    if atom.kind == "column" and atom.value in design.formula.markers:
+                        continue
                     if atom.kind == "column" or (atom == variable.expression and not variable.basis):
                         texts[atom] = spell(str(atom.value)) if atom.kind == "column" else written(variable)
         found = []

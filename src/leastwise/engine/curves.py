@@ -36,16 +36,17 @@ class Curve(NamedTuple):
     def edf(self, solution: Solution) -> float:
         return float((solution.kept - solution.shrinkage)[self.columns].sum())
 
-    def hypotheses(self, solution: Solution) -> Array:
+    def hypotheses(self, solution: Solution, count: int = 0) -> Array:
         """What a test of it holds at zero, as weights on the columns: the shapes that its penalty spares most.
 
-        They are as many as Σ f(2 - f), for the share f of each that is spared: Wood (2013), Biometrika 100, 221-228.
+        Unless `count` is given, they are as many as Σ f(2 - f), for the share f of each that is spared.
+        See Wood (2013), Biometrika 100, 221-228.
         """
         assert solution.penalty is not None
         own = [at for at in self.columns if solution.kept[at]]
         triangle = row_triangle(solution.root[own])
         taken, shapes = np.linalg.eigh(triangle.T @ solution.penalty[np.ix_(own, own)] @ triangle)
-        count = max(math.ceil((1 - np.square(taken)).sum() - 0.05), 1)
+        count = min(count, len(own)) or max(math.ceil((1 - np.square(taken)).sum() - 0.05), 1)
         weights = np.zeros((count, len(solution.kept)))
         weights[:, own] = np.linalg.solve(triangle.T, shapes[:, :count]).T
         return weights

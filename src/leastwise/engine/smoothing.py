@@ -43,7 +43,7 @@ def chosen_penalty(gram: Gram, design: Design, nobs: int, limits: Dispersion, at
         matrix[-1] += at.point.dense @ matrix[:size]
         matrix[:, -1] += matrix[:, :size] @ at.point.dense
     held = 0 if gram.by_group is None else len(gram.by_group)
-    criterion = _Criterion(matrix, equations.sizes, curves, nobs - held, limits)
+    criterion = _Criterion(matrix, equations.sizes, curves, nobs - held, limits, design.formula.dependence)
     if at and at.penalty is not None:
         logs = np.log([at.penalty[own.bends[0], own.bends[0]] / own.spline.roughness[0, 0] for own in curves])
     else:
@@ -57,7 +57,9 @@ def chosen_penalty(gram: Gram, design: Design, nobs: int, limits: Dispersion, at
 class _Criterion:
     """A function of each curve's log λ."""
 
-    def __init__(self, matrix: Array, norms: Array, curves: Sequence[Curve], rows: int, limits: Dispersion) -> None:
+    def __init__(
+        self, matrix: Array, norms: Array, curves: Sequence[Curve], rows: int, limits: Dispersion, dependence: float
+    ) -> None:
         own = np.array([*(at for curve in curves for at in curve.bends), len(matrix) - 1])
         free = np.setdiff1d(np.flatnonzero(norms[:-2]), own)
         sizes, axes = np.linalg.eigh(matrix[np.ix_(free, free)] / np.outer(norms[free], norms[free]))
@@ -65,7 +67,7 @@ class _Criterion:
             matrix[np.ix_(free, own)] / norms[free, None]
         )
         self.matrix, self.rounding = matrix[np.ix_(own, own)] - along.T @ along, 1e-14 * matrix[-1, -1]
-        self.rows, self.limits = max(rows - len(along), 1), limits
+        self.rows, self.limits = max(rows - len(along), 1) / dependence, np.multiply(limits, dependence)
         self.ranks = np.array([len(curve.bends) for curve in curves])
         self.starts = self.ranks.cumsum() - self.ranks
         self.roughness = np.zeros((len(own) - 1,) * 2)

@@ -1,9 +1,10 @@
 """From the text of a formula to typed terms. Knows nothing of data, and never runs the text as Python."""
 
-from leastwise.formula.parser import parse, side_formula, with_every_level, with_exposure, with_sizes
+from leastwise.formula.parser import parse, side_formula, with_every_level, with_exposure, with_markers, with_sizes
 from leastwise.formula.statements import coefficient_position, parse_statements
 from leastwise.formula.syntax import (
     COMPARISONS,
+    DATE_PARTS,
     Basis,
     Expression,
     Formula,
@@ -21,6 +22,7 @@ from leastwise.formula.tokens import point_at
 
 __all__ = [
     "COMPARISONS",
+    "DATE_PARTS",
     "Basis",
     "Expression",
     "Formula",
@@ -38,6 +40,7 @@ __all__ = [
     "term_label",
     "with_every_level",
     "with_exposure",
+    "with_markers",
     "with_sizes",
     "written",
     "written_number",

@@ -7,9 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from leastwise.errors import LeastwiseError
-from leastwise.formula.syntax import Expression, Formula, GroupedBy, RandomTerm, Term, Variable, term_label, written
+from leastwise.formula.syntax import (
+    DATE_PARTS,
+    Expression,
+    Formula,
+    GroupedBy,
+    RandomTerm,
+    Term,
+    Variable,
+    term_label,
+    written,
+)
 from leastwise.formula.tokens import Token
 from leastwise.formula.variables import VariableReader
+from leastwise.wording import marker_of
 
 MAX_TERMS, MAX_GROUPINGS = 5_000, 30
 _MAX_EXPANSION = 200_000  # Products of terms formed while multiplying out, repeats included.
@@ -50,6 +61,15 @@ def with_sizes(formula: Formula, sizes: tuple[tuple[Variable, int], ...]) -> For
 
 
 @lru_cache(maxsize=64)
+def with_markers(formula: Formula, marked: tuple[str, ...]) -> Formula:
+    """With a term for the gaps of each of these columns that it has."""
+    if formula.markers or not (names := tuple(marker_of(name) for name in marked if name in formula.predictors)):
+        return formula
+    more = ((Variable(name, Expression("column", value=name)),) for name in names)
+    return replace(formula, terms=tuple(sorted([*formula.terms, *more], key=len)), markers=names)
+
+
+@lru_cache(maxsize=64)
 def with_every_level(formula: Formula) -> Formula:
     return formula if formula.every_level else replace(formula, every_level=True)
 
@@ -72,6 +92,8 @@ class _Parser(VariableReader):
         if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
             raise self.fault('A formula is an outcome, a ~ and the predictors, as in "y ~ x1 + x2".')
         outcome = self.counted_outcome() if self.starts_call("cbind") else self.variable()
+        if outcome.fill or outcome.lump or DATE_PARTS.get(outcome.expression.kind) or outcome.expression.kind == "cut":
+            raise self.fault(f"{self.tokens[0].text}() is for predictors. Make the outcome a column.", self.tokens[0])
         if outcome.basis:
             raise self.fault(
                 f"The outcome must be one column of numbers, and {self.tokens[0].text}() makes several.", self.tokens[0]
@@ -125,7 +147,14 @@ class _Parser(VariableReader):
         names, token = list(start), self.next
         while len(names) == len(start) or self.accept(joiner, ":"):
             variable = self.variable()
-            if variable.expression.kind != "column" or variable.kind == "number" or variable.lower:
+            if (
+                variable.expression.kind != "column"
+                or variable.kind == "number"
+                or variable.lower
+                or variable.equals
+                or variable.fill
+                or variable.lump
+            ):
                 raise self.fault("Groups are the values of a column. Write its name alone.", token)
             names.append(variable.columns[0])
         return tuple(dict.fromkeys(names))

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
+DATE_PARTS = {  # The levels of those that are factors.
+    "year": (),
+    "quarter": ("Q1", "Q2", "Q3", "Q4"),
+    "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
+    "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    "hour": tuple(map(str, range(24))),
+}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -28,7 +36,8 @@ class Expression(NamedTuple):
     """A calculation on columns.
 
     `kind` is "column", "number", an operator or a function's name. `value` is the column's name, the
-    number, a "spline"'s `Basis`, or which column of a "poly" or of a spline's "basis" is meant.
+    number or "date", the breaks of a "cut" and whether it is closed on the right, a "spline"'s `Basis`,
+    or which column of a "poly" or of a spline's "basis" is meant.
     """
 
     kind: str
@@ -50,8 +59,10 @@ class Expression(NamedTuple):
         return self.kind == "*" and self.operands[0] == Expression("number", value=-1.0)
 
     def __str__(self) -> str:
+        if self.kind == "date":
+            return repr(f"{datetime(1970, 1, 1) + timedelta(self.value)}".removesuffix(" 00:00:00"))
         if not self.operands:
-            return f"{self.value:.15g}" if self.kind == "number" else str(self.value)
+            return f"{self.value:.15g}" if self.kind == "number" else "pi" if self.kind == "pi" else str(self.value)
         if len(self.operands) == 1:
             return f"{self.kind}({self.operands[0]})"
 
@@ -75,6 +86,9 @@ class Variable:
     lower: bool = False
     sum_coded: bool = False
     reference: str | None = None
+    equals: tuple[str, str] | None = None  # For a column that is compared with text: == or !=, and the text.
+    fill: bool = field(default=False, compare=False)
+    lump: int = field(default=0, compare=False)  # The fewest rows with which a level stays itself.
     trials: Expression | None = None  # For an outcome written cbind(k, n - k), the n.
 
     @cached_property
@@ -128,8 +142,10 @@ class Formula:
     random: tuple[RandomTerm, ...] = ()
     instrumented: tuple[Term, ...] = ()  # They are among `terms` too.
     instruments: tuple[Term, ...] = ()
-    # Two more that are no part of the text.
+    # Further ones that are no part of the text.
     sizes: tuple[tuple[Variable, int], ...] = ()  # How many columns some smooths have, or are to have.
+    dependence: float = 1.0  # How many rows count as one when smoothness is chosen.
+    markers: tuple[str, ...] = ()  # The columns that were added to mark filled gaps. Each is a term.
     every_level: bool = False  # Whether each level of a factor has a column, and none is a reference.
 
     @property
@@ -167,6 +183,11 @@ class Formula:
         others = (*(self.offset.columns if self.offset else ()), *term_columns(*self.random_slopes))
         return tuple(dict.fromkeys(self.predictors + others + self.group_columns))
 
+    @property
+    def asked_for(self) -> tuple[str, ...]:
+        """The inputs that new rows must bring."""
+        return tuple(name for name in self.inputs if name not in self.markers)
+
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
@@ -196,6 +217,7 @@ class Formula:
     ) -> str:
         """The text of this formula with other terms or another outcome, and with `more` terms as they are written."""
         terms = self.terms if terms is None else terms
+        terms = tuple(term for term in terms if not term_columns(term) & {*self.markers})
         parts = [_written_term(term) for term in terms if term and term not in self.instrumented]
         parts += [*(variable.label for variable in self.offsets), *more, *map(str, self.random)]
         sides = [" + ".join(parts if () in terms else ["0", *parts]) or "1"]

@@ -62,6 +62,8 @@ def numeric_predictors(design: Design) -> list[str]:
 
 def has_effects(design: Design, factor: Factor) -> bool:
     """A column that also names groups cannot be changed while their effects are held."""
+    if factor.variable.equals and not design.factor_of(str(factor.column)).is_comparison:
+        return False  # The column's own levels tell it.
     return len(factor.levels) > 1 and not (design.absorbs and factor.column in design.formula.group_columns)
 
 

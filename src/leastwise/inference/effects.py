@@ -1,6 +1,7 @@
 """Tables of average slopes and differences, and of adjusted means."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from leastwise.contract.answers import Answer
 from leastwise.contract.fit import Fit, Scale
+from leastwise.design.coding import Factor
 from leastwise.design.frame import ModelFrame
 from leastwise.engine.estimates import Estimates
 from leastwise.errors import LeastwiseError, warn
@@ -123,6 +125,10 @@ def _values_to_hold(fit: Fit, frame: ModelFrame, name: str, given: Any) -> list[
             hint = suggestion(str(given), factor.levels, "levels")
             raise LeastwiseError(f"at= gives {name} a level that the fit never saw. {hint}")
         held = frame.source_codes(name)[levels]
+        if factor.variable.equals:  # Another comparison may tell apart what this one does not.
+            own = Factor(replace(factor.variable, equals=None), frame.source.categorical[name].levels)
+            codes = own.find(source.categorical[name].levels)[source.whole().codes[name]]
+            held = np.where(codes < 0, held, codes)
     return list(zip(values, held.tolist()))
 
 

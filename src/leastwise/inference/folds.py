@@ -68,7 +68,9 @@ class Folds:
     def held_out(self, present: Iterable[int]) -> list[int]:
         if len(found := sorted({*present} - {self.count})) < 2:
             name = self.column or self.cluster or self.count
-            raise LeastwiseError(f"{name} puts all the rows in one fold. Use a column that varies.")
+            raise LeastwiseError(
+                f"{name} puts all the rows, or a whole training set, in one fold. Use one with more values."
+            )
         return found
 
     def _deals_copies(self, rows: Rows) -> bool:

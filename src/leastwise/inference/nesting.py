@@ -64,7 +64,7 @@ def _predictor_prints(frame: ModelFrame, other: ModelFrame) -> Array:
 
 def _meaning(fit: Fit, term: Term) -> frozenset[Any]:
     """A term without its spelling or coding."""
-    return frozenset((v.expression, v.basis, v.lower, v in fit.design.structure.factor_at) for v in term)
+    return frozenset((v.expression, v.basis, v.lower, v.equals, v in fit.design.structure.factor_at) for v in term)
 
 
 def _is_nested(small: Fit, large: Fit, frame: ModelFrame) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,7 +33,7 @@ _FAR_SHARE, _FAR_LEVERAGE = 0.25, 4.0
 class Trouble:
     """What a user must be told about some predictions."""
 
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[Any] = field(default_factory=Counter)  # By reason; and for gaps, by it and their column too.
     examples: Mapping[str, str] = field(default_factory=dict)
     leverage: float = 0.0
     suspects: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # Ranges that end at a code for a gap.
@@ -48,9 +48,18 @@ class Trouble:
 
     def notes(self, fit: Fit, largest: Callable[[], float] | None) -> Iterator[Note]:
         """With `largest`, the largest fitted leverage, also say whether rows lie well outside the data."""
+        if count := self.counts["missing"]:
+            gaps = {key[1]: own for key, own in self.counts.most_common() if isinstance(key, tuple)}
+            causes = listed([f"{name}: {own:,}" for name, own in gaps.items()])
+            way_out = provided(gaps.keys() & {*fit.design.formula.predictors}, ' Fit with gaps="fill" to predict them.')
+            yield Note(f"NaN for {counted(count, 'row')} with missing values ({causes}).{way_out}", serious=True)
+        for reason, cause in (("undefined", "where {} is no finite number"), ("outside", "outside the breaks of {}")):
+            if count := self.counts[reason]:
+                yield Note(f"NaN for {counted(count, 'row')} {cause.format(self.examples[reason])}.", serious=True)
         if count := self.counts["unseen"]:
             cause = f"a level that the fit never saw, such as {self.examples['unseen']}"
-            yield Note(f"NaN for {counted(count, 'row')} with {cause}.", serious=True)
+            way_out = provided(" in " in self.examples["unseen"], " Fit with rare= to give new levels a prediction.")
+            yield Note(f"NaN for {counted(count, 'row')} with {cause}.{way_out}", serious=True)
         if count := self.counts["inestimable"]:
             cause = provided(fit.design.absorbs, "absorbed levels that no rows link, ")
             cause += "an empty cell, or values that break the relation among the aliased columns"
@@ -77,7 +86,7 @@ def frame_to_predict(
 ) -> ModelFrame:
     """New rows, read as the fitted ones were, and with what else `intervals` need. Warns of how they were read."""
     for name in fit.new_row_columns if intervals else ():
-        if table.header_for(fit.design.formula.inputs).candidates(name):
+        if table.header_for(fit.design.formula.asked_for).candidates(name):
             also = [*also, Need(name, "number")]
         else:
             warn(f"The new rows have no {name}, so their prediction intervals are NaN. Give it for each row.")
@@ -135,7 +144,7 @@ class Predictor:
         rows, census = self.encoder.encode(block)
         spread, known = solution.spread(rows, solution.project(rows, solution.directions)), solution.can_estimate(rows)
         outside, trouble = self._outside_ranges(rows, census)
-        trouble += self._unseen(block, census)
+        trouble += self._left_out(block, census)
         trouble += Trouble(Counter(inestimable=rows.size - int(known.sum())), {}, spread.max(initial=0, where=known))
         found = {}
         for outcome, mean in self.fit.predictions(rows, self.scale).items():
@@ -156,14 +165,23 @@ class Predictor:
                 columns[key][rows.kept] = values
         return columns, trouble
 
-    def _unseen(self, block: Block, census: Census) -> Trouble:
-        for name in census.by_column("unseen"):
-            labels = [self.categorical[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
-            label = labels[int(self.fit.design.factor_of(name).find(labels).argmin())]
-            return Trouble(Counter(unseen=census["unseen"]), {"unseen": f"{quoted(label)} in {name}"})
+    def _left_out(self, block: Block, census: Census) -> Trouble:
+        """Each row that was not encoded, under its first reason."""
+        if census["kept"] == block.size:
+            return Trouble()
+        counts = Counter[Any]({reason: census[reason] for reason in ("missing", "undefined", "outside")})
+        counts["unseen"] = census["unseen"] + census["ungrouped"]
+        counts.update({("missing", name): count for name, count in census.by_column("missing").items()})
+        examples = {reason: name for reason in ("undefined", "outside") for name in list(census.by_column(reason))[:1]}
         for label in census.by_column("ungrouped"):
-            return Trouble(Counter(unseen=census["ungrouped"]), {"unseen": f"a new or left-out {label}"})
-        return Trouble()
+            examples["unseen"] = f"a new or left-out {label}"
+        for name in list(census.by_column("unseen"))[:1]:
+            examples["unseen"] = f"a new {name}"
+            if name in block.codes:
+                labels = [self.categorical[name].levels[code] for code in np.unique(block.codes[name]) if code >= 0]
+                label = labels[int(self.fit.design.factor_of(name).find(labels).argmin())]
+                examples["unseen"] = f"{quoted(label)} in {name}"
+        return Trouble(counts, examples)
 
     def _outside_ranges(self, rows: Rows, census: Census) -> tuple[Array, Trouble]:
         """Which rows lie outside some variable's fitted range, and word of those that are well outside."""

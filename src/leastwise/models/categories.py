@@ -40,7 +40,6 @@ from leastwise.models.generalised.glm import AMBIGUOUS_WEIGHTS
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.subject import Subject
 from leastwise.sources import Column, Need, Source
-from leastwise.sources.cells.spelling import level_key
 from leastwise.uncertainty.covariance import Covariance
 from leastwise.wording import listed, quoted
 
@@ -155,7 +154,7 @@ class CategoryModel(Model):
             raise LeastwiseError(f'{self.name} has no cov={self.cov!r}. Use cov="HC1", or cluster.')
 
     def prepared(self, formula: Formula) -> Formula:
-        if formula.outcome.expression.kind != "column" or formula.outcome.trials:
+        if formula.outcome.expression.kind != "column" or formula.outcome.trials or formula.outcome.equals:
             raise LeastwiseError(
                 f"The outcome of {self.name} is one column, not {formula.outcome.label}. Add it to the data."
             )
@@ -243,11 +242,6 @@ def _maximised(likelihood: VectorLikelihood, frame: ModelFrame) -> VectorOptimum
 def _notes(outcomes: Sequence[str], totals: Array, slopes: float, each_has_its_own: bool) -> Iterator[Note]:
     if each_has_its_own and (rare := [quoted(level) for level, total in zip(outcomes, totals) if total < 5 * slopes]):
         yield Note(f"There are under five rows for each slope of {listed(rare)}, so odds ratios may be exaggerated.")
-
-
-def find_level(wanted: object, levels: Sequence[str]) -> str | None:
-    """The level that an option means, however a number is spelled."""
-    return next((level for level in levels if level_key(level) == level_key(str(wanted).strip())), None)
 
 
 class CategoryResult(DevianceResult):

@@ -7,7 +7,7 @@ See Agresti (2013), Categorical Data Analysis, section 8.1.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement
@@ -17,6 +17,7 @@ import numpy as np
 
 from leastwise.contract.answers import Answer, Share
 from leastwise.contract.fit import NameOf, Parameters, Scale
+from leastwise.design.coding import find_level
 from leastwise.design.frame import ModelFrame
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
@@ -25,7 +26,7 @@ from leastwise.engine.observed import Observed, projected
 from leastwise.engine.vectors import VectorLikelihood, VectorOptimum
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Formula
-from leastwise.models.categories import CategoryFit, CategoryModel, CategoryResult, find_level
+from leastwise.models.categories import CategoryFit, CategoryModel, CategoryResult
 from leastwise.numerics.doubledouble import Array
 from leastwise.results.frames import pandas
 from leastwise.sources import Column
@@ -175,7 +176,14 @@ class MultinomialFit(CategoryFit):
 class Multinomial(CategoryModel, name="multinomial"):
     fit_type, likelihood_type = MultinomialFit, Softmax
 
-    reference: Any = None
+    @property
+    def references(self) -> Any:
+        """Here, a level alone is the outcome's."""
+        return self.reference if isinstance(self.reference, Mapping) else {}
+
+    @property
+    def outcome_reference(self) -> Any:
+        return None if isinstance(self.reference, Mapping) else self.reference
 
     def prepared(self, formula: Formula) -> Formula:
         if formula.offset:
@@ -183,17 +191,17 @@ class Multinomial(CategoryModel, name="multinomial"):
         return super().prepared(formula)
 
     def arranged(self, name: str, levels: Sequence[str], column: Column) -> list[str]:
-        if self.reference is None:
+        if self.outcome_reference is None:
             return list(levels)
-        if (first := find_level(self.reference, levels)) is None:
-            hint = suggestion(str(self.reference), levels, "values")
-            raise LeastwiseError(f"reference={self.reference!r} is not a value of {name}. {hint}")
+        if (first := find_level(self.outcome_reference, levels)) is None:
+            hint = suggestion(str(self.outcome_reference), levels, "values")
+            raise LeastwiseError(f"reference={self.outcome_reference!r} is not a value of {name}. {hint}")
         return [first, *(level for level in levels if level != first)]
 
     def resolved(self, outcomes: Sequence[str]) -> Self:
-        if self.reference is not None and find_level(self.reference, outcomes) is None:
-            raise LeastwiseError(f"No row that is used has the reference {self.reference!r}. Choose another.")
-        return self if self.reference is None else replace(self, reference=outcomes[0])
+        if self.outcome_reference is not None and find_level(self.outcome_reference, outcomes) is None:
+            raise LeastwiseError(f"No row that is used has the reference {self.outcome_reference!r}. Choose another.")
+        return self if self.outcome_reference is None else replace(self, reference=outcomes[0])
 
 
 class MultinomialResult(CategoryResult, fit=MultinomialFit):

@@ -17,6 +17,7 @@ import numpy as np
 
 from leastwise.contract.answers import Answer, Share
 from leastwise.contract.fit import NameOf, Parameters, Scale
+from leastwise.design.coding import find_level
 from leastwise.design.moments import Moments
 from leastwise.design.rows import Rows
 from leastwise.diagnostics.findings import Finding
@@ -29,7 +30,7 @@ from leastwise.engine.solution import Solution
 from leastwise.engine.vectors import VectorLikelihood
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Formula
-from leastwise.models.categories import CategoryFit, CategoryModel, CategoryResult, find_level
+from leastwise.models.categories import CategoryFit, CategoryModel, CategoryResult
 from leastwise.models.parallel_slopes import proportional_odds
 from leastwise.numerics.doubledouble import Array
 from leastwise.results.frames import table

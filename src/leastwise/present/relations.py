@@ -114,10 +114,15 @@ def _cases(subject: Subject, partner: str) -> list[_Case]:
     """A few values of a column to quote an amount at. There are none for a factor of many levels."""
     label = subject.naming.label(partner)
     if subject.fit.design.is_numeric(partner):
+        if partner not in numeric_predictors(subject.fit.design) and subject.fit.design.is_date(partner):
+            return []  # Three dates would stand for its seasons at random.
         values = subject.typical(partner)
         return [_Case(f" where {label} is {subject.value_text(partner, x, 3)}", {partner: x}) for x in values]
-    if len(levels := subject.fit.design.factor_of(partner).levels) > _MOST_LEVELS:
+    if len(levels := (factor := subject.fit.design.factor_of(partner)).levels) > _MOST_LEVELS:
         return []
+    if factor.variable.equals:
+        text = factor.variable.equals[1]
+        levels = (f"other than {text}", text)[:: 1 if factor.variable.equals[0] == "==" else -1]
     codes = subject.sample.frame.source_codes(partner).tolist()
     return [_Case(f" for {label} {level}", {partner: code}) for level, code in zip(levels, codes)]
 
@@ -218,11 +223,16 @@ def _slope_in_points(subject: Subject, chance: tuple[str, Answer], name: str, st
 def _differences(subject: Subject, at: int, partners: list[str]) -> str:
     fit, factor = subject.fit, subject.fit.design.factors[at]
     label, cases = subject.naming.of(factor.variable.expression), _factor_cases(subject, factor, partners)
+    if factor.variable.equals:
+        label += f" {'=' if factor.variable.equals[0] == '==' else 'other than'} {factor.variable.equals[1]}"
+    elif not factor.column and not factor.is_comparison:
+        of = subject.naming.of(factor.variable.expression.operands[0])
+        label = of if factor.variable.expression.kind == "cut" else factor.variable.expression.kind
     over, frame = _averaged(subject, partners, cases[0])
     opening = provided(
         cases[0].held, f"the model lets the relation with {label} differ with {_labels(subject, partners)}: "
     )
-    opening += provided(over, f"averaged over {_labels(subject, over)}, {provided(factor.column, 'and ')}")
+    opening += provided(over, f"averaged over {_labels(subject, over)}, {provided(not factor.is_comparison, 'and ')}")
     means = [average(fit, frame, _told(fit), factors=[at], at=case.held).means(at) for case in cases]
     if len(factor.levels) > _MOST_LEVELS:
         return opening + _extreme_levels(subject, label, factor.levels, means[0])
@@ -239,7 +249,7 @@ def _differences(subject: Subject, at: int, partners: list[str]) -> str:
             text += points_text(chances[level] - chances[factor.baseline], of)
         return text
 
-    if not factor.column:
+    if factor.is_comparison:
         for name, value in factor.threshold.items() if fit.design.is_tied(factor) else ():
             opening += f"right where {subject.naming.label(name)} is {subject.value_text(name, value, 6)}, "
         return f"{opening}having {label} goes with {amounts(1)}."

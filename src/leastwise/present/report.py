@@ -50,6 +50,7 @@ def report(subject: Subject, command: str) -> str:
         coefficients=_coefficients(subject),
         measures=list(summary.fit_lines(fit, subject.naming)),
         pictures=pictures,
+        own_plots=list(fit.own_plots),
         adjustment=adjustment,
         panels=panels,
         validation=list(_validation(subject)),

@@ -8,12 +8,14 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from leastwise.design.masking import Mask
 from leastwise.engine.estimates import Estimates
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.amounts import amount_text
 from leastwise.present.subject import Subject
+from leastwise.sources.cells.dates import date_text
 from leastwise.wording import provided
 
 _GRID = 201
@@ -31,6 +33,8 @@ def shape_text(subject: Subject, name: str, held: Mapping[str, Any]) -> str:
 
     def at(place: int) -> str:
         rough = 0 < place < len(grid) - 1 and len(grid) == _GRID
+        if subject.fit.design.is_date(name):
+            return date_text(round(grid[place]) if rough and np.ptp(grid) > 20 else grid[place])
         return f"{subject.naming.label(name)} {subject.value_text(name, grid[place], 2 if rough else 4)}"
 
     def amount(start: int, end: int) -> str:
@@ -110,8 +114,12 @@ def _clearest(subject: Subject, curve: Estimates, start: int, end: int) -> tuple
     """How far past the bar a leg is, and its ends. Where few rows leave an end in doubt, part of it may be clear."""
     places = np.unique(np.linspace(start, end, 9).round().astype(int))
     starts, ends = (places[own] for own in np.triu_indices(len(places), 1))
+    shapes = max(np.linalg.matrix_rank(curve.gradient[:: len(curve) // 20 + 1] - curve.gradient[0]), 1)
+    bar = min(
+        _CLEAR, math.sqrt(special.chdtri(shapes, subject.alpha))
+    )  # Scheffé's, which holds for every pair of ends.
     changes, whole = curve[ends] - curve[starts], (starts == start) & (ends == end)
-    bars = np.where((starts == 0) & (ends == len(curve) - 1), subject.fit.covariance.critical(subject.alpha), _CLEAR)
+    bars = np.where((starts == 0) & (ends == len(curve) - 1), subject.fit.covariance.critical(subject.alpha), bar)
     # Without errors, a change must be a fair part of how far the rows scatter.
     noise = 0.25 * (subject.scale.unit or math.sqrt(subject.fit.dispersion) * (0.2 if subject.predictor else 1))
     least = np.fmax(np.nan_to_num(bars * subject.fit.covariance.se(changes), nan=noise), _VISIBLE * np.ptp(curve.value))
@@ -131,7 +139,7 @@ def _turns(subject: Subject, curve: Estimates) -> list[int]:
         at, last = int(np.argmin(clearness)), len(turns) - 2
         gone = [0] if not at else [last + 1] if at == last else [at, at + 1]
         turns = [turn for place, turn in enumerate(turns) if place not in gone]
-    return []
+    return [0, len(curve) - 1] if clearest(0, len(curve) - 1)[0] > 1 else []
 
 
 def _steep_part(values: Array, start: int, end: int) -> tuple[int, int]:

@@ -29,7 +29,12 @@ def _from_three(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _design_from_three(old: dict[str, Any]) -> dict[str, Any]:
-    return old | {"splines": (), "every_level": False, "sides": list(map(_design_from_three, old["sides"]))}
+    return old | {
+        "splines": (),
+        "every_level": False,
+        "mending": ((), (), ()),
+        "sides": list(map(_design_from_three, old["sides"])),
+    }
 
 
 def _fit_from_three(old: dict[str, Any]) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Predicting(ABC):
     @property
     def inputs(self) -> list[str]:
         """The columns that predictions and their intervals read."""
-        return list(dict.fromkeys([*self._fit.design.formula.inputs, *self._fit.new_row_columns, *self._keys]))
+        return list(dict.fromkeys([*self._fit.design.formula.asked_for, *self._fit.new_row_columns, *self._keys]))
 
     def _scoring(self, new: Any, alpha: float) -> Any:
         from leastwise.results.streaming import Scoring

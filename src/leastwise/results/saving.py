@@ -20,11 +20,12 @@ from leastwise.engine.groups import NO_GROUPS, AbsorbedEffects, FactorEffects, G
 from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Expression, Formula, parse, side_formula, with_exposure
-from leastwise.formula.parser import with_every_level, with_sizes
+from leastwise.formula.parser import with_every_level, with_markers, with_sizes
 from leastwise.present.text import Naming
 from leastwise.results.migrations import upgraded
 from leastwise.results.tags import decoded, encoded
 from leastwise.sources import Column
+from leastwise.sources.mending import Mending, Relabelling
 from leastwise.uncertainty.covariance import COVARIANCES, Covariance, Unread
 
 FORMAT, VERSION = "leastwise model", 4
@@ -63,6 +64,7 @@ def design_fields(design: Design) -> dict[str, Any]:
         "transforms": [design.learned[inner] for inner in design.structure.to_learn],
         "splines": [(design.learned[own].knots, design.learned[own].means) for own in _splines(design.formula)],
         "every_level": design.formula.every_level,
+        "mending": [list(design.mending.medians.items()), design.mending.marked, list(design.mending.factors.items())],
         "centres": design.centres,
         "roundings": design.roundings,
         "eliminates": design.eliminated is not None,
@@ -148,6 +150,8 @@ def design_from(saved: dict[str, Any], formula: Formula | None = None) -> Design
     numbers = {name: Column(**column) for name, column in saved["numbers"]}
     texts = {name: Column(**column) for name, column in saved["texts"]}
     formula = formula or with_exposure(parse(saved["formula"], saved["dot"] or ()), saved["exposure"])
+    medians, marked, factors = saved["mending"]
+    formula = with_markers(formula, marked)
     splines = {own: Spline(own.value, *state) for own, state in zip(_splines(formula), saved["splines"], strict=True)}
     formula = with_sizes(formula, tuple((own, splines[own.spline].size) for own in formula.smooths if own.spline))
     structure = structure_of(with_every_level(formula) if saved["every_level"] else formula, frozenset(numbers))
@@ -163,6 +167,7 @@ def design_from(saved: dict[str, Any], formula: Formula | None = None) -> Design
         saved["eliminates"],
         tuple(Grouping.of(by, **own) for by, own in zip(formula.groupings, saved["groupings"], strict=True)),
         tuple(design_from(own, side_formula(term)) for term, own in zip(formula.random, saved["sides"], strict=True)),
+        Mending(dict(medians), marked, {name: Relabelling(*own) for name, own in factors}),
     )
     if tuple(column.name for column in design.columns) != saved["columns"]:
         raise ValueError("The columns are not this formula's.")

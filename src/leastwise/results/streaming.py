@@ -29,7 +29,7 @@ class Scoring:
     ) -> None:
         """`predictor` makes one for a frame, a scale and `alpha`, and reads the columns `by` too."""
         self.fit, self.naming, self.alpha, self.trouble = fit, naming, alpha, Trouble()
-        self.inputs, self.keys = table.columns(fit.design.formula.inputs), table_keys(fit, intervals=True)
+        self.inputs, self.keys = table.columns(fit.design.formula.asked_for), table_keys(fit, intervals=True)
         self.outputs = ["_".join(filter(None, key)) for key in self.keys]
         cells = [*(Need(name, "cells") for name in self.inputs), *(Need(name, "levels") for name in by)]
         frame = frame_to_predict(self.fit, naming.unit, table, intervals=True, also=cells)

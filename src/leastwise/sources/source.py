@@ -20,6 +20,7 @@ from leastwise.sources.cells.settle import Settler
 from leastwise.sources.cells.spelling import loosely, plain_float
 from leastwise.sources.checksums import Checksums, confirm, summed
 from leastwise.sources.columns import Array, Block, Column, Need
+from leastwise.sources.mending import Mending
 from leastwise.sources.store import Store
 from leastwise.sources.table import Piece, Scan, Table, numbered_row
 from leastwise.wording import listed, quoted
@@ -62,14 +63,32 @@ def _require_gap_columns(table: Table, used: list[str]) -> None:
 class Source:
     def __init__(self, table: Table, scan: Scan, decoders: dict[Need, Decoder]) -> None:
         self.table, self.scan = table, scan
-        columns = [(need.name, decoder.column) for need, decoder in decoders.items()]
-        self.numbers = {name: column for name, column in columns if column.kind != "levels"}
-        self.categorical = {name: column for name, column in columns if column.kind == "levels"}
+        self.mending = Mending()
+        self._describe({need: decoder.column for need, decoder in decoders.items()})
         self.reader = _Reader(decoders, list(accumulate(scan.survey.sizes, initial=0)), scan.borrowed)
         self.checksums: Checksums = {}
         self.names_rows = table.index is not None  # Whether rows go by the labels of an index.
         self.size = self.reader.starts[-1]
         self.pieces = [(number, piece) for number, piece in enumerate(scan.pieces) if scan.survey.sizes[number]]
+
+    def _describe(self, columns: dict[Need, Column]) -> None:
+        self.columns = columns
+        self.numbers = {need.name: column for need, column in columns.items() if column.kind != "levels"}
+        self.categorical = {need.name: column for need, column in columns.items() if column.kind == "levels"}
+
+    def mended(self, mending: Mending) -> Source:
+        if not mending:
+            return self
+        source, (columns, mend) = copy.copy(self), mending.applied(self.columns)
+        source.mending, source.reader, source.checksums = mending, replace(self.reader, mend=mend), {}
+        source._describe(columns)
+        return source
+
+    def _copied(self, scan: Scan, index: Any, columns: Mapping[Need, Column]) -> Source:
+        """Over blocks that came from this one, and so need no decoding or mending."""
+        source = Source(_Detached(index), scan, {need: Decoder(column) for need, column in columns.items()})
+        source.mending = self.mending
+        return source
 
     @property
     def remote(self) -> bool:
@@ -77,7 +96,7 @@ class Source:
 
     def widened(self, needs: Iterable[Need]) -> Source:
         """The same rows with more columns."""
-        source = select(self.table, [*self.scan.survey.columns, *needs])
+        source = select(self.table, [*self.scan.survey.columns, *needs]).mended(self.mending)
         if source.size != self.size or any(
             source.categorical[name].levels != own.levels for name, own in self.categorical.items()
         ):
@@ -97,7 +116,7 @@ class Source:
     def holding(self, block: Block, index: Any = None) -> Source:
         """A source of the same columns with only these rows, in memory and apart from the table."""
         scan = Scan([[block]], Survey((block.size,), {}), numbered_row, labelled_values=self.scan.labelled_values)
-        return Source(_Detached(index), scan, self.reader.decoders)
+        return self._copied(scan, index, self.columns)
 
     def part(self, block: Block, positions: Array, index: Any = None) -> Source:
         """`holding` for the rows at these positions, which its errors name as this source would."""
@@ -107,22 +126,21 @@ class Source:
 
     def portable(self) -> Source:
         """All the rows in memory, without the categories and index levels that a frame inherits from a larger one."""
-        block, decoders = self.whole(), {}
-        for need, decoder in self.reader.decoders.items():
-            column = decoder.column
+        block, columns = self.whole(), {}
+        for need, column in self.columns.items():
             if column.levels:
                 counts = np.bincount(block.codes[need.name].astype(np.intp) + 1, minlength=len(column.levels) + 1)[1:]
                 column = replace(
                     column, levels=tuple(name if count else "" for name, count in zip(column.levels, counts))
                 )
-            decoders[need] = Decoder(column)
-        used = {need.name: {*decoder.column.levels} for need, decoder in decoders.items() if decoder.column.levels}
+            columns[need] = column
+        used = {need.name: {*column.levels} for need, column in columns.items() if column.levels}
         scan = self.holding(block).scan
         labels = {
             name: {label: own[label] for label in used.get(name, set()) & own.keys()}
             for name, own in scan.labelled_values.items()
         }
-        return Source(_Detached(_own_labels(self.table.index)), replace(scan, labelled_values=labels), decoders)
+        return self._copied(replace(scan, labelled_values=labels), _own_labels(self.table.index), columns)
 
     @property
     def has_own_labels(self) -> bool:
@@ -270,6 +288,7 @@ class _Reader:
     decoders: dict[Need, Decoder]
     starts: list[int]
     borrowed: bool
+    mend: Callable[[Block], Block] | None = None
 
     def batches(self, number: int, piece: Piece) -> Iterator[Block]:
         start = self.starts[number]
@@ -287,7 +306,7 @@ class _Reader:
                     piece[0] = block
             start += block.size
             if block.size:
-                yield block
+                yield self.mend(block) if self.mend else block
         if start != self.starts[number + 1]:
             raise DataChangedError
 

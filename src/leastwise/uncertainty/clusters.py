@@ -11,6 +11,7 @@ import numpy as np
 from leastwise.design.frame import ModelFrame
 from leastwise.design.limits import require_small_table
 from leastwise.design.rows import Rows
+from leastwise.engine.curves import curves_of
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.groups import FactorEffects
 from leastwise.engine.solution import Solution
@@ -46,6 +47,8 @@ class _Clustering:
         reported = fit.solutions[0]
         # Beside many levels that are held by group, the intercept is only one more of them.
         wanted = [at for at, own in enumerate(design.columns) if own.term or solution.groups.size <= _MOST_OWN]
+        bends = {at for curve in curves_of(design) for at in curve.bends}  # They are never read one by one.
+        wanted = [at for at in wanted if at not in bends]
         self.columns = np.array([at for at in wanted if reported.kept[at] and reported.root[at].any()], np.intp)
         gradients = np.vstack([own.uncentred[self.columns, own.directions] for own in fit.solutions])
         self.columns = np.tile(self.columns, len(fit.solutions))

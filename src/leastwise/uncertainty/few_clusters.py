@@ -51,7 +51,10 @@ class Blocks(NamedTuple):
             return _products_by_key(pulls, places[rows.codes_of(name)], count + 1)
 
         products = frame.reduce(work, extra_width=2 * width)
-        sizes, axes = np.linalg.eigh(products.sum(axis=0))
+        whole = products.sum(axis=0)
+        if solution.penalty is not None:  # It is information that no cluster holds.
+            whole[: solution.rank, : solution.rank] += solution.root.T @ solution.penalty @ solution.root
+        sizes, axes = np.linalg.eigh(whole)
         roots = np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))
         inverse = (axes / roots) @ axes.T
         sizes, each = np.linalg.eigh(inverse @ products[:-1] @ inverse)

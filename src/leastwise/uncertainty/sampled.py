@@ -58,6 +58,13 @@ class Sampled(Covariance, kind="sampled"):
         lower, upper = self._over_draws(estimates, ends).T
         return lower, upper
 
+    def spaced(self, estimates: Estimates, count: int) -> Array:
+        """For each, so many equally likely values."""
+        shares = (np.arange(count) + 0.5) / count
+        if not len(self.places):
+            return np.asarray(estimates.known[:, None] + self.se(estimates)[:, None] * special.ndtri(shares))
+        return self._over_draws(estimates, lambda draws: np.sort(draws)[:, (shares * draws.shape[1]).astype(int)])
+
     def above_zero(self, estimates: Estimates) -> Array:
         if not len(self.places):
             return np.asarray(special.ndtr(estimates.known / self.se(estimates)))

@@ -28,7 +28,7 @@ from leastwise.results import saving
 from leastwise.results.frames import joined, pandas, table
 from leastwise.results.predicting import Predicting
 from leastwise.results.result import Result, loaded, result_of
-from leastwise.wording import counted, listed, quoted, suggestion
+from leastwise.wording import counted, listed, provided, quoted, suggestion
 from leastwise.writing import PLOT_SUFFIXES, format_of, replacing
 
 if TYPE_CHECKING:
@@ -154,10 +154,14 @@ class PerGroupResult(Predicting):
                 [
                     label,
                     f"{nobs[at]:,}",
-                    *(f"{figure(value, se)} ({figure(se)})" * bool(value == value) for value, se in pairs),
+                    *(
+                        (figure(value, se) + provided(se == se, f" ({figure(se)})")) * bool(value == value)
+                        for value, se in pairs
+                    ),
                 ]
             )
-        foot = "Standard errors are in brackets."
+        foot = self._fit.covariance.withheld or "Standard errors are in brackets."
+        foot += provided(self._fit.design.formula.smooths, " For a group's curve, take its own result by its key.")
         if len(self) > _MOST_SHOWN or len(names) > _MOST_TERMS:
             foot += f" For all {len(self):,} groups and {len(names):,} terms, see coefficients(), or --json."
         text = "\n".join([*wrapped(*head), "", *aligned(rows), "", *wrapped(foot)])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from scipy import special
+
 from leastwise.models.bayesian.bayes import BayesianResult
 
 if TYPE_CHECKING:
@@ -90,10 +92,14 @@ class SampledFit(WithPriors, FamilyFit):
         return found if answer.draws is None else found | {"se": answer.over_draws(rows, np.std)}
 
     def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
-        """From the negative binomial that has the predictive mean and variance."""
-        spread = self.covariance.variance(linked).clip(max=4)
-        mean = link.respond(linked.known + spread / 2)[0]
-        return count_interval(mean, mean + np.square(mean) * np.expm1(spread), alpha)
+        """Where the rate is well known, the negative binomial with the predictive mean and variance serves."""
+        spread = self.covariance.variance(linked)
+        mean = link.respond(linked.known + spread.clip(max=1) / 2)[0]
+        lower, upper = count_interval(mean, mean + np.square(mean) * np.expm1(spread.clip(max=1)), alpha)
+        for part in np.array_split(wide := np.flatnonzero(spread > 0.03), len(wide) // 1000 + 1):
+            rates = link.respond(self.covariance.spaced(linked[part], 200))[0].clip(max=1e12)
+            lower[part], upper[part] = (_mixture_quantile(rates, share) for share in (alpha / 2, 1 - alpha / 2))
+        return lower, upper
 
     def refitted(self, frame: ModelFrame, linear: Solution) -> tuple[Fit, str]:
         raise LeastwiseError("The outcomes are separated, so there is no fit without priors to validate.")
@@ -136,7 +142,9 @@ class SampledBayes(Bayes):
     }
 
     def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
-        ordinary, learned = cast(Glm, self.ordinary.plain()).learned(formula, source, mask, eliminate=False)
+        ordinary, learned = cast(Glm, self.ordinary.plain()).learned(
+            formula, source, mask, eliminate=False, has_prior=True
+        )
         require_enough_rows(learned)
         if learned.sums.fractions:
             raise LeastwiseError(
@@ -149,7 +157,9 @@ class SampledBayes(Bayes):
                 "Use fewer terms, or ridge, or a random term in mixed."
             )
         model = replace(self.with_named_priors(frame.design.names), event=getattr(ordinary, "event", None))
-        level, is_logistic = ordinary.level(learned.sums), self.family == "binomial"
+        outcomes, is_logistic = learned.sums, self.family == "binomial"
+        is_constant = not 0 < outcomes.total < (outcomes.weight if is_logistic else math.inf)
+        level = ordinary.level(outcomes._replace(total=abs(outcomes.total - 0.5)) if is_constant else outcomes)
         # Even odds are the same in any unit. A rate is not, so its prior is centred on the overall one.
         priors_at = partial(
             priors_for, learned=learned, given=model.priors, middle=0.0 if is_logistic else level, unit=1.0
@@ -160,7 +170,7 @@ class SampledBayes(Bayes):
         drawn = draw(LogDensity(frame, top, is_logistic, priors), self.seed, reported.gradient[reported.estimable])
         implied = implied_priors(top, priors, model.priors)
         try:
-            alone: Fit | None = ordinary.fitted(learned, mask)[0]
+            alone: Fit | None = None if is_constant else ordinary.fitted(learned, mask)[0]
         except SeparationError:
             alone = None
         fit = SampledFit.of(
@@ -178,9 +188,19 @@ class SampledBayes(Bayes):
         return fit, frame
 
 
+def _mixture_quantile(rates: Array, share: float) -> Array:
+    """Of a count whose rate is any of a row's, by bisection."""
+    low, high = np.full(len(rates), -1.0), np.ceil(2 * rates.max(axis=1, initial=0) + 50)
+    while (high - low > np.maximum(1, 1e-4 * high)).any():
+        middle = np.ceil((low + high) / 2)
+        enough = special.pdtr(middle[:, None], rates).mean(axis=1) >= share
+        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+    return np.asarray(high)
+
+
 def _notes(alone: Any, priors: Any) -> Iterator[Note]:
     if alone is None:
-        cause = "The outcomes are separated, so the data give some coefficients a sign and no size"
+        cause = "The outcomes are separated or constant, so the data give some coefficients a sign and no size"
         yield Note(f"{cause}. Their sizes come from the priors: try others, to see what rests on them.", serious=True)
         return
     yield from conflicts(alone, priors)

@@ -250,7 +250,7 @@ class Binomial(Glm, name="logit", family="binomial"):
         return replace(self, firth=False) if self.firth else None
 
     def stated(self, formula: Formula) -> dict[str, Any]:
-        implied = bool(formula.outcome.expression.operands)
+        implied = bool(formula.outcome.expression.operands or formula.outcome.equals)
         return {name: value for name, value in self.options.items() if name != "event" or not implied}
 
     def learned(self, formula: Formula, source: Source, mask: Mask, **options: Any) -> tuple[Self, Learned]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from leastwise.design.coding import Factor
 from leastwise.errors import LeastwiseError
 from leastwise.formula import Formula
 from leastwise.numerics.doubledouble import Array
@@ -24,6 +25,10 @@ def binary_outcome(formula: Formula, source: Source, event: str | None) -> tuple
             )
         return True, "True"
     name = str(expression.value)
+    if formula.outcome.equals:
+        (sign, text), levels = formula.outcome.equals, source.categorical[name].levels
+        codes = Factor(formula.outcome, ("False", "True")).find(levels)
+        return np.append(codes, np.nan), text if sign == "==" else f"not {text}"
     labels: dict[str | float, str] = {}
     for level in levels_with_rows(source, name):
         labels.setdefault(outcome_key(level), level)

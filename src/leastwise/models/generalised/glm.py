@@ -34,7 +34,7 @@ from leastwise.models.generalised.glm_fit import GlmFit
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Source
 from leastwise.uncertainty.covariance import Covariance, joint_p
-from leastwise.wording import listed, provided
+from leastwise.wording import listed
 
 FamilyName = Literal["gaussian", "binomial", "poisson", "negbin", "gamma"]
 _MOST_ROUNDS, _SETTLED_FREEDOM = 30, 1e-3
@@ -177,9 +177,11 @@ class Glm(Model):
         saturates = not self.distribution.estimates_dispersion and (outcome is True or bool(mask.trials))
         ends = [end for end in self.chosen_link.reach if math.isfinite(end)]
         options.setdefault("may_saturate", saturates)
+        has_prior = options.pop("has_prior", False)  # Then even no events at all say something.
         learned = learn(source, formula, mask, outcome, centre_outcome=False, also=self._totals, ends=ends, **options)
         learned = replace(learned, sums=Outcomes(*learned.sums.tolist()))
-        self.require_varied(learned)
+        if not has_prior:
+            self.require_varied(learned)
         return learned
 
     def fit(self, formula: Formula, source: Source, mask: Mask) -> Fitted:
@@ -206,10 +208,8 @@ class Glm(Model):
             if len(foregone := predicted_along(frame, gram, error)):
                 return without(foregone)
             cause = separation(frame, linear.solution, gram, error, partial(self._given, newton, learned.sums))
-            advice = provided(
-                formula.smooths, " A smooth takes no further penalty or prior: for those, write ns(x, 3)."
-            )
-            raise SeparationError(self.unbounded(cause) + advice) from None
+            advice = "Use fewer terms; or write ns(x, 3) for s(x), which bayes and Firth's penalty take."
+            raise SeparationError(cause.describe(advice) if formula.smooths else self.unbounded(cause)) from None
         except SeparationError:
             if self.chosen_link.reach == self.distribution.support:
                 raise

@@ -276,6 +276,9 @@ def _notes(model: Lasso, path: PenaltyPath, design: Design, standard: Standard) 
         design.columns[at].name for at in np.setdiff1d(np.arange(1, len(design.columns)), standard.columns)
     ]:
         yield Note(f"Constant in these rows, and so set to 0: {listed(constant)}.")
+    if model.freq_weights and not model.clusters and not isinstance(model.folds, str):
+        cause = "Each counted copy is dealt to a fold by itself, as a separate observation"
+        yield Note(f"{cause}. If they are repeats of one observation, they give each other away: use survey_weights.")
     if not path.coefficients[path.best, 0, :-1].any():
         cause = "No predictor helps to predict held-out rows" if model.penalty is None else "The penalty is very large"
         yield Note(f"{cause}, so every slope is 0.", serious=True)

@@ -149,9 +149,9 @@ class Quantile(Model, name="quantile"):
             cause = (
                 f"Only about {significant(beyond)} rows lie beyond the {_named(q)}, for {counted(rank, 'coefficient')}"
             )
-            notes.append(
-                Note(f"{cause}, so the fit and its errors are rough. Choose a q nearer 0.5, or add rows.", True)
-            )
+            state = "so are its errors" if beyond >= 1 else "has no errors"
+            way_out = "Use fewer terms" if 0.3 < q < 0.7 else "Choose a q nearer 0.5"
+            notes.append(Note(f"{cause}, so the fit is rough and {state}. {way_out}, or add rows.", True))
         variance = q * (1 - q) / density.mean**2
         if min(q, 1 - q) * nobs < 1:  # The quantile lies past every row, and nothing shows how far.
             density = density._replace(df=math.nan)

@@ -108,7 +108,10 @@ class Along:
         varied = (series.held if series else {}) | ({self.name: values} if self.name else {})
         block = self.sample.rows.block.take(np.zeros(len(values), np.intp))
         predictor = Predictor(
-            fit.for_average_group, replace(frame, mask=Mask(), outcome=False), fit.natural_scale, self.subject.alpha
+            fit.for_average_group,
+            replace(frame, mask=Mask(lenient=True), outcome=False),
+            fit.natural_scale,
+            self.subject.alpha,
         )
         setting = self.sample.frame.setting(self.typical | varied)
         for name in fit.new_row_columns:  # A new row has the median weight.
