@@ -122,7 +122,7 @@ def test_a_large_auc_is_binned_closely(random):
 
 def test_methods_without_a_meaning_are_absent(trial):
     absent = {
-        lw.logit: "rsquared sigma fvalue adjustment steps draws",
+        lw.logit: "rsquared sigma fvalue steps draws",
         lw.ols: "odds_ratios probability draws theta",
         lw.bayes: "pvalues tvalues anova test aic fvalue odds_ratios",
     }

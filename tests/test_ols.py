@@ -127,7 +127,9 @@ def test_unseen_levels_empty_cells_and_gaps_are_nan_and_keep_their_rows(penguins
         found = fit.predict(new)
     close(found, [penguins[penguins.species == "Gentoo"].body_mass_g.mean(), np.nan, np.nan, np.nan], 12)
     assert found.index.equals(new.index)
-    assert "'Emperor'" in str(caught[0].message) and "empty cell" in str(caught[1].message)
+    assert all(
+        word in str(own.message) for word, own in zip(["missing", "'Emperor'", "empty cell"], caught, strict=True)
+    )
 
 
 def test_predict_warns_once_and_only_well_outside(penguins, random):

@@ -35,6 +35,13 @@ MODELS = {
     "huber": lambda data: lw.huber("log(bwt) ~ lwt + race", data),
     "lasso": lambda data: lw.lasso("bwt ~ lwt + race * smoke", data, l1_ratio=0.5),
     "sampled": lambda data: lw.bayes("low ~ smoke", data, family="binomial"),
+    "messy": lambda data: lw.ols(
+        "log(bwt) ~ lwt + race + C(ftv)",
+        data.assign(lwt=data.lwt.where(data.age > 17)),
+        gaps="fill",
+        rare=10,
+        reference={"race": "white"},
+    ),
     "groups": lambda data: lw.per_group("bwt ~ lwt + I(ftv > 2)", data, ["race", "smoke"]),
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
+from leastwise.api.arrays_given import from_arrays
 from leastwise.api.per_group.group_fits import fit_groups
 from leastwise.api.per_group.group_result import PerGroupResult
 from leastwise.contract.fitting import fit_table, prepare
@@ -44,6 +45,10 @@ def fit(
     **options: Any,
 ) -> Result:
     """Fit the model whose call has this name, such as "ols", with that call's options."""
+    if not isinstance(formula, str) and hasattr(formula, "shape") and hasattr(data, "shape"):
+        raise LeastwiseError(
+            "The formula comes first, as text. For arrays, write lw.ols(X=X, y=y). It adds the intercept."
+        )
     chosen, table = create(model, options), open_table(data)
     given = Naming(_texts_by_column("units", units), _texts_by_column("labels", labels))
     ((fitted, frame),) = fit_table(chosen, [formula], table, exclude)
@@ -95,15 +100,17 @@ def _texts_by_column(option: str, texts: Any) -> Mapping[str, str]:
 
 
 def ols(
-    formula: str,
-    data: Any,
+    formula: str | None = None,
+    data: Any = None,
     *,
-    weights: str | None = None,
-    freq_weights: str | None = None,
-    survey_weights: str | None = None,
+    X: Any = None,
+    y: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    survey_weights: Any = None,
     cov: CovName | None = None,
     lags: int | None = None,
-    cluster: str | Sequence[str] | None = None,
+    cluster: Any = None,
     gaps: Literal["drop", "fill"] = "drop",
     rare: int | None = None,
     reference: Mapping[str, Any] | None = None,
@@ -120,8 +127,11 @@ def ols(
     `gaps="fill"` keeps rows that lack a predictor, `rare` merges levels of fewer rows than that, and `reference` maps
     factors to their reference levels.
     `exclude` lists rows by their label in a pandas frame, and otherwise by position from 0.
+
+    In place of a formula and data, `X` and `y` take arrays. The columns are x0, x1 and so on, an intercept is added,
+    and weights and clusters may then be arrays too.
     """
-    return cast(LinearResult, fit("ols", **locals()))
+    return cast(LinearResult, fit("ols", **from_arrays(**locals())))
 
 
 def logit(

@@ -35,11 +35,13 @@ from leastwise.models.ordinal import OrdinalResult
 from leastwise.models.penalised.net_fit import PenalisedResult
 from leastwise.models.robust.huber import HuberResult
 from leastwise.models.robust.quantile import QuantileResult
+from leastwise.results.evaluated import Evaluation
 from leastwise.results.result import Result
 
 __all__ = [
     "BayesianResult",
     "ConstantOutcomeError",
+    "Evaluation",
     "GeneralisedBayesianResult",
     "GeneralisedResult",
     "HuberResult",

@@ -62,16 +62,22 @@ def table(*fits: Result, names: Sequence[str] | None = None) -> ModelTable:
     return ModelTable([(fit._fit, fit._naming) for fit in _results(fits)], names)
 
 
-def correlate(data: Any, columns: Sequence[str] | None = None, *, alpha: float = 0.05) -> DataFrame:
-    """Pearson's r for each pair of `columns`, or of the numeric ones, with Fisher's interval."""
-    found, notes = correlation.correlate(open_table(data), [columns] if isinstance(columns, str) else columns, alpha)
+def correlate(
+    data: Any, columns: Sequence[str] | None = None, *, method: str = "pearson", alpha: float = 0.05
+) -> DataFrame:
+    """Pearson's r, or by `method` Spearman's, for each pair of `columns` or of the numeric ones, with an interval."""
+    found, notes = correlation.correlate(
+        open_table(data), [columns] if isinstance(columns, str) else columns, alpha, method
+    )
     announce(notes)
     return frames.table(found)
 
 
-def correlate_records(data: Any, columns: Sequence[str] | None = None, *, alpha: float = 0.05) -> Records:
+def correlate_records(
+    data: Any, columns: Sequence[str] | None = None, *, method: str = "pearson", alpha: float = 0.05
+) -> Records:
     """The table of `correlate`, without pandas."""
-    found, notes = correlation.correlate(open_table(data), columns, alpha)
+    found, notes = correlation.correlate(open_table(data), columns, alpha, method)
     return Records(as_records(found), list(notes))
 
 

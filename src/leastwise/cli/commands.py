@@ -1,11 +1,11 @@
-"""The four commands. Each reads its flags, calls the library, and prints."""
+"""The commands. Each reads its flags, calls the library, and prints."""
 
 import json
 import sys
 import unicodedata
 import warnings
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Argument, Exit, Option, Typer
 
@@ -59,7 +59,7 @@ def fit(
         str,
         Option(
             help="fit, diagnostics, coefficients, effects, adjustment, "
-            "calibration, groups, path, quantiles or posterior."
+            "calibration, roc, groups, path, quantiles or posterior."
         ),
     ] = "fit",
     report: Annotated[str | None, _file("Write an HTML report.")] = None,
@@ -146,6 +146,25 @@ def predict(
         result.predict_to(output or sys.stdout.buffer, read(new), alpha=alpha, format="json" if as_json else "csv")
 
 
+@app.command()
+@with_flags(read=reader)
+def evaluate(
+    model: Annotated[str, Argument(help="A file written by leastwise fit --save.", show_default=False)],
+    data: Data,
+    read: Callable[[Any], Any],
+    threshold: Annotated[float | None, Option(help="For two classes: the probability that predicts an event.")] = None,
+    scale: Annotated[str, Option(help="For a logged outcome: formula, original (the median) or mean.")] = "formula",
+    as_json: Json = False,
+) -> None:
+    """Score a saved model on rows whose outcomes are known."""
+    if not isinstance(result := load(model), leastwise.Result):
+        raise LeastwiseError("A fit for each group has no one score. Predict with it, and score the predictions.")
+    with warnings.catch_warnings(record=True) as caught:
+        found = result.evaluate(read(data), threshold, scale=cast(Any, scale))
+    announce(Note(str(own.message), True) for own in caught if str(own.message) not in map(str, found.notes))
+    print(json.dumps(found.to_dict(), allow_nan=False, indent=1) if as_json else found)
+
+
 def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
@@ -176,11 +195,12 @@ def correlate(
     data: Data,
     read: Callable[[Any], Any],
     columns: Annotated[list[str] | None, Argument(help="By default, all the numeric ones.", show_default=False)] = None,
+    method: Annotated[str, Option(help="pearson, or spearman for ranks.")] = "pearson",
     as_json: Json = False,
     alpha: Alpha = 0.05,
 ) -> None:
-    """Pearson's correlation for each pair of columns."""
-    _print_table(correlate_records(read(data), columns or None, alpha=alpha), as_json, 2)
+    """The correlation of each pair of columns."""
+    _print_table(correlate_records(read(data), columns or None, method=method, alpha=alpha), as_json, 2)
 
 
 def _print_table(found: Records, as_json: bool, left: int) -> None:

@@ -15,6 +15,7 @@ from leastwise.design.rows import Rows
 from leastwise.engine.estimates import Estimates
 from leastwise.engine.links import IDENTITY, LOGIT, Link
 from leastwise.engine.solution import Solution
+from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 
 LOG_RATES = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
@@ -89,7 +90,7 @@ class Through(Answer):
 
     def observed(self, rows: Rows) -> Array:
         outcome = rows.outcome + rows.design.outcome_centre
-        return self.link.respond(outcome)[0] if isinstance(self.link, Undo) else outcome
+        return self.link.unsmeared.respond(outcome)[0] if isinstance(self.link, Undo) else outcome
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,20 @@ class Share(Answer):
 
 
 class Undo(Link):
-    """Undoes a log or a square root. It keeps the order of values, so it carries a median, not a mean, across."""
+    """Undoes a log or a square root. It keeps the order of values, so it carries a median, not a mean, across.
+
+    A mean takes the `smear` too: the mean of e to a log's errors, or the mean square of a root's.
+    See Duan (1983), JASA 78.
+    """
 
     name = "median"
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, smear: float | None = None) -> None:
+        self.kind, self.smear = kind, float(kind != "sqrt") if smear is None else smear
+
+    @property
+    def unsmeared(self) -> Link:
+        return Undo(self.kind)
 
     def of(self, mean: Array) -> Array:
         return np.asarray(getattr(np, self.kind)(mean))
@@ -126,10 +135,36 @@ class Undo(Link):
     def respond(self, eta: Array) -> tuple[Array, Array]:
         if self.kind == "sqrt":
             root = np.maximum(eta, 0)
-            return root * root, 2 * root
+            return root * root + self.smear, 2 * root
         with np.errstate(over="ignore"):
-            value = np.exp(eta * LOG_RATES[self.kind])
+            value = np.exp(eta * LOG_RATES[self.kind]) * self.smear
         return value - (self.kind == "log1p"), value * LOG_RATES[self.kind]
 
     def curvature(self, eta: Array, mean: Array) -> Array:
-        return np.maximum(mean, 1e-300) ** -0.5 if self.kind == "sqrt" else np.full(len(mean), LOG_RATES[self.kind])
+        return (
+            np.maximum(mean - self.smear, 1e-300) ** -0.5
+            if self.kind == "sqrt"
+            else np.full(len(mean), LOG_RATES[self.kind])
+        )
+
+
+class LogOf(Link):
+    """The log of another link's mean, whose slope in the log of a predictor is an elasticity."""
+
+    name = "log of the mean"
+
+    def __init__(self, inner: Link) -> None:
+        self.inner = inner
+
+    def of(self, mean: Array) -> Array:
+        return self.inner.of(np.exp(mean))
+
+    def respond(self, eta: Array) -> tuple[Array, Array]:
+        mean, slope = self.inner.respond(eta)
+        if (mean <= 0).any():
+            raise LeastwiseError("An elasticity needs predictions above 0, and some are not. Model the outcome's log.")
+        return np.log(mean), slope / mean
+
+    def curvature(self, eta: Array, mean: Array) -> Array:
+        mean, slope = self.inner.respond(eta)
+        return np.asarray(self.inner.curvature(eta, mean) - slope / mean)

@@ -29,13 +29,14 @@ from leastwise.engine.solution import Solution
 from leastwise.errors import LeastwiseError, Note
 from leastwise.formula import Expression, Term
 from leastwise.numerics.doubledouble import Array, rounded
+from leastwise.sources import Source
 from leastwise.uncertainty.covariance import Covariance
 from leastwise.uncertainty.sandwich import Sandwich
 from leastwise.wording import listed, provided
 
 Capability = Literal["tests", "leverage", "sums of squares", "intervals for a new row"]
 OutcomeKind = Literal["amount", "event", "category"]
-Scale = Literal["formula", "original"]
+Scale = Literal["formula", "original", "mean"]
 NameOf: TypeAlias = Callable[[Expression], str]
 
 
@@ -280,8 +281,16 @@ class Fit(ABC):
         found = {"se": covariance.se(linked) * np.abs(answer.link.respond(linked.known)[1])}
         found |= {"ci_lower": lower, "ci_upper": upper}
         if self.can("intervals for a new row"):
-            found["pi_lower"], found["pi_upper"] = self.new_row_interval(rows, linked, alpha, answer.link)
+            found["pi_lower"], found["pi_upper"] = self.new_row_interval(rows, linked, alpha, answer.link.unsmeared)
         return found
+
+    def with_smear(self, frame: ModelFrame) -> Self:
+        """With what the scale "mean" needs, if it has that."""
+        return self
+
+    def coded_outcome(self, source: Source) -> bool | Array:
+        """For other rows, as `Encoder` takes it."""
+        return True
 
     @property
     def share_below(self) -> float | None:
@@ -361,8 +370,9 @@ class Fit(ABC):
 
     def quantity(self, scale: Scale) -> str:
         """What a prediction is a prediction of."""
-        undone = self.transform and scale == "original"
+        undone = self.transform and scale != "formula"
         what = self.effect_scale.summary or ("median" if undone else "mean")
+        what = "mean" if scale == "mean" else what
         return f"{what} {self.untransformed if undone else self.design.formula.outcome.label}"
 
     @property

@@ -33,6 +33,11 @@ class Link(ABC):
         """One less the mean, with its digits kept where that is tiny."""
         return 1 - mean
 
+    @property
+    def unsmeared(self) -> "Link":
+        """What carries a single row's value across."""
+        return self
+
     def carried(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """An interval for the predictor as one for the mean."""
         return self.respond(lower)[0], self.respond(upper)[0]

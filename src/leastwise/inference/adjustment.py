@@ -25,7 +25,7 @@ class Split:
     shares: Columns
 
 
-def _find(fit: Fit, variable: str) -> tuple[Term, int]:
+def adjusted_coefficient(fit: Fit, variable: str) -> tuple[Term, int]:
     """The term, and the position among the design's columns of the coefficient meant."""
     design = fit.design
     alone = [term for term in design.formula.terms if len(term) == 1]
@@ -49,7 +49,7 @@ def split_change(fit: Fit, frame: ModelFrame, variable: str, alpha: float) -> Sp
     fit.require("sums of squares", "An adjustment")
     if fit.design.absorbs:
         raise LeastwiseError("An adjustment has no share for absorbed factors. Write them as terms, with C().")
-    term, column = _find(fit, variable)
+    term, column = adjusted_coefficient(fit, variable)
     others = [other for other in fit.design.formula.terms if other and other != term]
     if not others:
         raise LeastwiseError(f"The model has no other term to adjust {variable} for. Add one to the formula.")
@@ -74,7 +74,7 @@ def leading_split(fit: Fit, frame: ModelFrame, alpha: float) -> Split | None:
     for group in groups:
         if len(groups) > 1 and len(group) == len(group[0]) == len(fit.design.terms[group[0]]) == 1:
             with suppress(LeastwiseError):
-                column = _find(fit, term_label(group[0]))[1]
+                column = adjusted_coefficient(fit, term_label(group[0]))[1]
                 return _split(fit, frame, column, [other for other in groups if other is not group], alpha)
     return None
 

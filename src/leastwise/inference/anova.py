@@ -126,4 +126,8 @@ def anova(fit: Fit, frame: Callable[[], ModelFrame], kind: int) -> tuple[list[st
     name = "sum_sq" if fit.can("sums of squares") else "deviance"
     rows.append((fit.df_resid, fit.deviance, math.nan, math.nan, math.nan))
     headings = ("df", name, "statistic", "p", *["df_resid"] * fit.covariance.has_own_df)
-    return [*map(term_label, terms), "Residual"], dict(zip(headings, map(np.array, zip(*rows))))
+    columns = dict(zip(headings, map(np.array, zip(*rows))))
+    if name == "sum_sq":
+        with np.errstate(invalid="ignore"):
+            columns["partial_eta_sq"] = np.append(columns[name][:-1] / (columns[name][:-1] + fit.deviance), math.nan)
+    return [*map(term_label, terms), "Residual"], columns

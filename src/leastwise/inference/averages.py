@@ -83,8 +83,12 @@ def average(
     factors: Sequence[int] = (),
     by: Sequence[str] = (),
     at: Mapping[str, Any] = {},
+    is_relative: bool = False,
 ) -> Averages:
-    """One pass. `at` holds columns at a number, or at a level given by its code in the source."""
+    """One pass. `at` holds columns at a number, or at a level given by its code in the source.
+
+    If it `is_relative`, slopes are in the logs of the columns.
+    """
     design, frame = fit.design, frame.with_levels(by)
     labels = [frame.source.categorical[name].levels for name in by]
     shape = tuple(map(len, labels))
@@ -97,7 +101,7 @@ def average(
     one_by_one = [factor for factor in factors if _takes_a_prediction_per_level(design, answer, design.factors[factor])]
     settings = {factor: _level_settings(frame, design.factors[factor]) for factor in one_by_one}
     drawn = 0 if answer.draws is None else answer.draws.shape[1]
-    work = _Pass(answer, encoder, names, settings, by, shape, frame.setting(at) if at else None)
+    work = _Pass(answer, encoder, names, settings, by, shape, frame.setting(at) if at else None, is_relative)
     if (found := frame.reduce(work, extra_width=2 * len(design.structure.features) + drawn)) is None:
         raise LeastwiseError(f"No fitted row has a value of {listed(by)}. Group by another column.")
     sizes, overall, slopes, levels = found
@@ -154,6 +158,7 @@ class _Pass:
     by: Sequence[str]
     shape: tuple[int, ...]
     setting: Block | None
+    is_relative: bool
 
     def __call__(self, rows: Rows) -> tuple[Any, ...] | None:
         rows, keys = self._grouped(rows)
@@ -162,9 +167,13 @@ class _Pass:
         sums = _Sums(self.answer, keys, prod(self.shape), rows.shares)
         rows = self._set(rows, self.setting)
         etas, mean, slopes = sums.respond(rows)
-        changes = {name: sums.slope(rows, self.encoder.slopes(rows, name), etas, slopes) for name in self.names}
+        changes = {name: sums.slope(rows, self._derivative(rows, name), etas, slopes) for name in self.names}
         levels = {factor: self._at_levels(rows, sums, factor) for factor in self.factors}
         return sums.total(rows.ones), sums.prediction(rows, mean, slopes), changes, levels
+
+    def _derivative(self, rows: Rows, name: str) -> Rows:
+        found = self.encoder.slopes(rows, name)
+        return replace(found, features=found.features * rows.values(name)) if self.is_relative else found
 
     def _grouped(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The rows that have a group, and its number."""

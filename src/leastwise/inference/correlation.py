@@ -1,11 +1,11 @@
-"""Pearson's correlation for every pair of columns, each on the rows where both are present."""
+"""Pearson's or Spearman's correlation for every pair of columns, each on the rows where both are present."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
-from leastwise.errors import LeastwiseError, Note, RowError, require_alpha
+from leastwise.errors import LeastwiseError, Note, RowError, require_alpha, require_choice
 from leastwise.numerics.doubledouble import Array
 from leastwise.numerics.sums import cross_product
 from leastwise.sources import Block, Need, Source, Table, select
@@ -13,11 +13,12 @@ from leastwise.sources.gaps import refuse_gap_codes
 from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed, quoted
 
-MAX_COLUMNS = 2_000
+MAX_COLUMNS, MAX_RANKED = 2_000, 100_000_000
 
 
-def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tuple[Columns, list[Note]]:
+def correlate(table: Table, columns: Sequence[str] | None, alpha: float, method: str) -> tuple[Columns, list[Note]]:
     require_alpha(alpha)
+    require_choice("method", method, ("pearson", "spearman"))
     asked = list(dict.fromkeys(table.names([]) if columns is None else columns))
     if len(asked) > MAX_COLUMNS:
         raise LeastwiseError(
@@ -37,7 +38,8 @@ def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tupl
         spread = squares - sums * sums / count
         spread[spread <= 1e-12 * squares] = np.nan
         r = ((products - sums * sums.T / count) / np.sqrt(spread) / np.sqrt(spread.T))[x, y].clip(-1, 1)
-        tests = _tested(r, count[x, y], alpha)
+        r = r if method == "pearson" else _of_ranks(source, names, x, y)
+        tests = _tested(r, count[x, y], alpha, 1.0 if method == "pearson" else 1 + r * r / 2)
     notes = [note for note in source.scan.notes if columns is not None or note.code != "NA as a gap"]
     if undefined := [f"{names[a]} with {names[b]}" for a, b in zip(x[np.isnan(r)], y[np.isnan(r)])]:
         cause = "one of the two is constant on the rows that they share"
@@ -45,13 +47,29 @@ def correlate(table: Table, columns: Sequence[str] | None, alpha: float) -> tupl
     return {"x": [names[at] for at in x], "y": [names[at] for at in y]} | tests, notes
 
 
-def _tested(r: Array, n: Array, alpha: float) -> Columns:
-    """By Student's t, with Fisher's interval."""
+def _tested(r: Array, n: Array, alpha: float, widening: Array | float) -> Columns:
+    """By Student's t, with Fisher's interval. For ranks its variance is wider: Bonett and Wright (2000)."""
     df = np.where(n > 2, n - 2, np.nan)
     p = 2 * special.stdtr(df, -np.abs(r) * np.sqrt(df / (1 - r * r)))
-    reach = -special.ndtri(alpha / 2) / np.sqrt(np.where(n > 3, n - 3, np.nan))
+    reach = -special.ndtri(alpha / 2) * np.sqrt(widening / np.where(n > 3, n - 3, np.nan))
     lower, upper = np.tanh(np.arctanh(r) - reach), np.tanh(np.arctanh(r) + reach)
     return {"nobs": n.astype(int), "estimate": r, "p": p, "ci_lower": lower, "ci_upper": upper}
+
+
+def _of_ranks(source: Source, names: Sequence[str], x: Array, y: Array) -> Array:
+    from scipy.stats import rankdata
+
+    if source.size * len(names) > MAX_RANKED:
+        raise LeastwiseError(
+            f"Ranking holds its columns in memory, up to {MAX_RANKED:,} cells. Use fewer, or a sample."
+        )
+    whole = source.whole().numbers
+    values = np.array([whole[name] for name in names], float)
+    found, known = np.corrcoef(rankdata(values, axis=1))[x, y], ~np.isnan(values)
+    for at in np.flatnonzero(~known.all(axis=1)[x] | ~known.all(axis=1)[y]):  # Such a pair is ranked on its own rows.
+        pair = values[[x[at], y[at]]][:, known[x[at]] & known[y[at]]]
+        found[at] = np.corrcoef(rankdata(pair, axis=1))[0, 1] if pair.shape[1] > 1 else np.nan
+    return np.asarray(found)
 
 
 def _pair_sums(source: Source, names: Sequence[str]) -> tuple[Array, list[Array]]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from leastwise.contract.answers import Answer
+from leastwise.contract.answers import Answer, LogOf, Through
 from leastwise.contract.fit import Fit, Scale
 from leastwise.design.coding import Factor
 from leastwise.design.frame import ModelFrame
@@ -36,12 +36,20 @@ def effects(
     variables: Sequence[str] | None,
     by: Sequence[str],
     at: Mapping[str, Any],
-    scale: Scale,
+    scale: Scale | Literal["elasticity"],
     alpha: float,
 ) -> Columns:
-    answers, place = fit.answers(scale), {name: n for n, name in enumerate(fit.design.formula.predictors)}
+    answers = _logged(fit) if scale == "elasticity" else fit.answers(scale)
+    place = {name: n for n, name in enumerate(fit.design.formula.predictors)}
     first, several = next(iter(answers.values())), ["outcome"] * (len(answers) > 1)
     names, factors = _usual_variables(fit, first, by) if variables is None else _named(fit, first, variables)
+    if is_relative := scale == "elasticity":
+        names, factors = (
+            [name for name in names if not fit.design.is_date(name) and name not in fit.design.formula.markers],
+            [],
+        )
+        if not names:
+            raise LeastwiseError("An elasticity is of a number. For a factor, use means(ratio=True).")
     if not names and not factors:
         raise LeastwiseError("The model has no predictor to give an effect of. Add one to the formula.")
     if clash := {*by, *at} & {"variable", "contrast", *several, *ESTIMATE_COLUMNS, *["df"] * fit.covariance.has_own_df}:
@@ -52,13 +60,23 @@ def effects(
     for point in product(*(_values_to_hold(fit, frame, name, given) for name, given in at.items())):
         shown, held = [given for given, _ in point], {name: value for name, (_, value) in zip(at, point)}
         for outcome, answer in answers.items():
-            found, ending = average(fit, frame, answer, names, factors, by, held), (*shown, *[outcome] * len(several))
+            found, ending = (
+                average(fit, frame, answer, names, factors, by, held, is_relative),
+                (*shown, *[outcome] * len(several)),
+            )
             for name, contrasts, estimates in _contrasts(fit, found):
+                contrasts = ["elasticity"] if is_relative else contrasts
                 labels += [(name, contrast, *group, *ending) for contrast in contrasts for group in found.groups]
                 parts.append(fit.covariance.table(estimates, alpha))
     order = np.argsort([place.get(label[0], len(place)) for label in labels], kind="stable")
     described = dict(zip(("variable", "contrast", *by, *at, *several), map(list, zip(*(labels[row] for row in order)))))
     return described | _with_warning({name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]})
+
+
+def _logged(fit: Fit) -> dict[str, Answer]:
+    if type(answer := fit.answers("original").get("")) is not Through:
+        raise LeastwiseError(f"This fit by {fit.model.name} gives no elasticities. Use effects() for slopes.")
+    return {"": replace(answer, link=LogOf(answer.link), bounded=None)}
 
 
 def _usual_variables(fit: Fit, answer: Answer, by: Sequence[str]) -> tuple[list[str], list[int]]:
@@ -153,22 +171,51 @@ def no_variable(fit: Fit, name: str) -> LeastwiseError:
 
 
 def means(
-    fit: Fit, frame: ModelFrame, variable: str, pairwise: bool, scale: Scale, alpha: float
-) -> dict[str, tuple[list[str], Columns]]:
-    """For each outcome, the rows' labels and the table."""
+    fit: Fit, frame: ModelFrame, variable: str, by: str | None, pairwise: bool, ratio: bool, scale: Scale, alpha: float
+) -> dict[tuple[str, ...], tuple[list[str], Columns]]:
+    """The rows' labels and the table, for any outcome and any level of `by`."""
     answers = fit.answers(scale)
-    factor = _find_factor(fit, next(iter(answers.values())), variable)
-    levels = fit.design.factors[factor].levels
-    if pairwise and not 1 < len(levels) <= MAX_PAIRWISE_LEVELS:
+    factor = _find_factor(fit, first := next(iter(answers.values())), variable)
+    levels, cells = fit.design.factors[factor].levels, dict[tuple[str, ...], dict[str, Any]]({(): {}})
+    if (pairwise or ratio) and not 1 < len(levels) <= MAX_PAIRWISE_LEVELS:
         raise LeastwiseError(
             f"Pairs need from 2 to {MAX_PAIRWISE_LEVELS} levels, and {variable} has {len(levels):,}. Use effects()."
         )
-    found = {
-        outcome: average(fit, frame, answer, factors=[factor]).means(factor) for outcome, answer in answers.items()
-    }
-    if pairwise:
-        return {outcome: _pairs(fit, levels, own, alpha) for outcome, own in found.items()}
-    return {outcome: (list(levels), _bounded(fit, answers[outcome], own, alpha)) for outcome, own in found.items()}
+    if by is not None:
+        other = fit.design.factors[_find_factor(fit, first, by)]
+        if not other.column or other is fit.design.factors[factor] or len(other.levels) > MAX_PAIRWISE_LEVELS:
+            raise LeastwiseError(
+                f"by takes another factor, of a column with up to {MAX_PAIRWISE_LEVELS} levels. Or use effects(by=)."
+            )
+        cells = {(level,): {other.column: code} for level, code in zip(other.levels, frame.source_codes(other.column))}
+    found = {}
+    for (outcome, answer), (cell, held) in product(answers.items(), cells.items()):
+        own, key = (
+            average(fit, frame, answer, factors=[factor], at=held).means(factor),
+            (*[outcome] * (len(answers) > 1), *cell),
+        )
+        if ratio:
+            found[key] = _ratios(fit, levels, own, answer.draws is not None, alpha)
+        else:
+            found[key] = (
+                _pairs(fit, levels, own, alpha) if pairwise else (list(levels), _bounded(fit, answer, own, alpha))
+            )
+    return found
+
+
+def _ratios(
+    fit: Fit, levels: Sequence[str], found: Estimates, is_drawn: bool, alpha: float
+) -> tuple[list[str], Columns]:
+    """By way of their logs. The tests are of a ratio of 1."""
+    if (found.known <= 0).any():
+        raise LeastwiseError("A ratio needs means above 0, and some are not. Use pairwise=True for differences.")
+    logs = found.through(np.log(values := np.where(found.estimable, found.value, 1)), 1 / values)
+    if is_drawn:
+        logs = replace(logs, gradient=np.log1p(logs.gradient))
+    table = _pairs(fit, levels, logs, alpha)[1]
+    table |= {name: np.exp(table[name]) for name in ("estimate", "ci_lower", "ci_upper")}
+    labels = [f"{levels[b]} / {levels[a]}" for a, b in combinations(range(len(levels)), 2)]
+    return labels, table | {"se": table["se"] * table["estimate"]}
 
 
 def _bounded(fit: Fit, answer: Answer, found: Estimates, alpha: float) -> Columns:

@@ -38,6 +38,8 @@ class Folds:
     cluster: str | None = None  # Then its groups are dealt, not rows.
     stretch: int = 1  # Or so many rows in a row are.
     firsts: Array | None = None  # The number of each row's first copy.
+    time: str | None = None  # Then the folds are stretches of it, and each is predicted from the earlier ones alone.
+    edges: Array | None = None
 
     def for_copies(self, source: Source, mask: Mask) -> Folds:
         if not (name := mask.copies) or source.size > _MOST_NUMBERED:
@@ -63,23 +65,25 @@ class Folds:
     def outside(self, fold: int, rows: Rows) -> Rows:
         if self._deals_copies(rows):
             return rows.with_copies(rows.kinds["copies"] - self._copies_in(fold, rows))
-        return rows.take(np.flatnonzero(self._fold_of(rows) != fold))
+        return rows.take(np.flatnonzero(self._fold_of(rows) < fold if self.time else self._fold_of(rows) != fold))
 
     def held_out(self, present: Iterable[int]) -> list[int]:
         if len(found := sorted({*present} - {self.count})) < 2:
-            name = self.column or self.cluster or self.count
+            name = self.column or self.cluster or self.time or self.count
             raise LeastwiseError(
                 f"{name} puts all the rows, or a whole training set, in one fold. Use one with more values."
             )
-        return found
+        return found[1:] if self.time else found
 
     def _deals_copies(self, rows: Rows) -> bool:
-        return "copies" in rows.kinds and not self.column and not self.cluster
+        return "copies" in rows.kinds and not (self.column or self.cluster or self.time)
 
     def _start(self, runs: Array) -> Array:
         return np.asarray(row_hash(runs, self.seed) % np.uint64(self.count)).astype(np.intp)
 
     def _fold_of(self, rows: Rows) -> Array:
+        if self.time and self.edges is not None:
+            return np.where(np.isnan(times := rows.values(self.time)), self.count, self.edges.searchsorted(times))
         if self.column is not None:
             return rows.codes_of(self.column) % (self.count + 1)
         units = rows.codes_of(self.cluster) if self.cluster else rows.positions // self.stretch
@@ -133,7 +137,11 @@ def _least_squares(frame: ModelFrame, folds: Folds, precise: bool, penalty: Arra
     solutions = {}
     for at, fold in enumerate(parts):
         if fold in held_out:
-            solved = solve(merge(before[at], after[at + 1]).gram(frame.design), frame.design, penalty=penalty)
+            solved = solve(
+                merge(before[at], None if folds.time else after[at + 1]).gram(frame.design),
+                frame.design,
+                penalty=penalty,
+            )
             if solved is None or not solved.suffices(1e-10):
                 return None
             solutions[fold] = solved.solution

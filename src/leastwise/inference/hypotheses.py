@@ -27,6 +27,10 @@ class WaldTest:
     df_resid: float
     distribution: str
     basis: str = field(default="clusters", repr=False)
+    # For a single hypothesis. They are NaN for several.
+    estimate: float = math.nan
+    ci_lower: float = math.nan
+    ci_upper: float = math.nan
 
     def __str__(self) -> str:
         f_distribution = f"F({self.df}, {df_text(self.df_resid)})"
@@ -57,7 +61,7 @@ def _stated(fit: Fit, texts: Sequence[str]) -> tuple[Estimates, list[str]]:
     return replace(estimates, value=value, null=null), [statement.relation for statement in statements]
 
 
-def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
+def wald_test(fit: Fit, texts: Sequence[str], alpha: float = 0.05) -> WaldTest:
     estimates, relations = _stated(fit, texts)
     if set(relations) != {"="}:
         raise LeastwiseError("test takes equalities. Write = in place of < or >.")
@@ -66,7 +70,8 @@ def wald_test(fit: Fit, texts: Sequence[str]) -> WaldTest:
         warn(f"The test {UNTESTABLE}")
     statistic, distribution = (size / df, "F") if fit.estimates_dispersion else (size, "chi-square")
     basis = "clusters" if fit.model.cluster else "robust errors"
-    return WaldTest(tuple(texts), statistic, joint_p(size, df, df_resid), df, df_resid, distribution, basis)
+    single = [float(own[0]) for own in (estimates.known, *fit.covariance.interval(estimates, alpha))] * (df == 1)
+    return WaldTest(tuple(texts), statistic, joint_p(size, df, df_resid), df, df_resid, distribution, basis, *single)
 
 
 def probability(fit: Fit, text: str) -> float:

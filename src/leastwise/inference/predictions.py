@@ -144,7 +144,7 @@ class Predictor:
         rows, census = self.encoder.encode(block)
         spread, known = solution.spread(rows, solution.project(rows, solution.directions)), solution.can_estimate(rows)
         outside, trouble = self._outside_ranges(rows, census)
-        trouble += self._left_out(block, census)
+        trouble += self.left_out(block, census)
         trouble += Trouble(Counter(inestimable=rows.size - int(known.sum())), {}, spread.max(initial=0, where=known))
         found = {}
         for outcome, mean in self.fit.predictions(rows, self.scale).items():
@@ -165,7 +165,7 @@ class Predictor:
                 columns[key][rows.kept] = values
         return columns, trouble
 
-    def _left_out(self, block: Block, census: Census) -> Trouble:
+    def left_out(self, block: Block, census: Census) -> Trouble:
         """Each row that was not encoded, under its first reason."""
         if census["kept"] == block.size:
             return Trouble()

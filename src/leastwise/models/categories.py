@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 
 from leastwise.contract.effect_scale import ODDS, EffectScale
 from leastwise.contract.fit import Fit, Scale
 from leastwise.contract.model import Fitted, Model
+from leastwise.design.coding import find_level
 from leastwise.design.frame import ModelFrame
 from leastwise.design.learn import learn
 from leastwise.design.masking import Mask
@@ -112,8 +113,16 @@ class CategoryFit(Fit):
             remark = "showed separation, and used the limits of their predictions"
         return replace(self, solutions=likelihood.solutions(table), **self.state_at(likelihood, table)), remark
 
+    def coded_outcome(self, source: Source) -> Array:
+        name = self.design.formula.outcome.columns[0]
+        levels = levels_with_rows(source, name)
+        if new := [quoted(level) for level in levels if find_level(level, self.outcomes) is None]:
+            raise LeastwiseError(f"{name} has the value {listed(new, 3)}, which no fitted row had. Correct or drop it.")
+        codes = {level: self.outcomes.index(str(find_level(level, self.outcomes))) for level in levels}
+        return np.array([*(codes.get(level, np.nan) for level in source.categorical[name].levels), np.nan])
+
     def require_scale(self, scale: Scale) -> None:
-        require_choice("scale", scale, ("formula", "original"))
+        require_choice("scale", scale, get_args(Scale))
 
     @property
     def effect_scale(self) -> EffectScale:

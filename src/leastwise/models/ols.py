@@ -247,13 +247,13 @@ class Adjustment:
     name: str
     crude: float
     adjusted: float
-    shares: DataFrame
+    shares: DataFrame | None
     estimates: DataFrame  # The crude and the adjusted coefficient, with their errors.
 
     def __repr__(self) -> str:
+        ends = f"{printable(self.name)}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}."
         return (
-            f"{printable(self.name)}: crude {self.crude:.6g}, adjusted {self.adjusted:.6g}. "
-            f"Shares of the difference:\n{self.shares.rename(index=printable)}"
+            ends if self.shares is None else f"{ends} Shares of the difference:\n{self.shares.rename(index=printable)}"
         )
 
 

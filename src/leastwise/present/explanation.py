@@ -35,7 +35,10 @@ class Explanation:
             filter(None, (self.trust, self.relations, self.adjustment, self.model, self.minor, self.limits))
         )
         text = "\n\n".join("\n".join(map(printable, part)) for part in sections)
-        return Shown(text, html_paragraphs(" ".join(part) for part in sections))
+        return Shown(
+            text,
+            html_paragraphs(own for part in sections for own in (part if part is self.relations else [" ".join(part)])),
+        )
 
 
 def explain(subject: Subject, standardized: bool = False) -> Explanation:

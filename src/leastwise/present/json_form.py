@@ -27,7 +27,7 @@ def as_records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
 def fit_record(fit: Fit, alpha: float, findings: Iterable[Finding]) -> dict[str, Any]:
     names, estimates = all_parameters(fit)
     blank = dict.fromkeys(ESTIMATE_COLUMNS, [None] * len(names))
-    measures = {name: value for name, value in fit.measures.items() if name != "objective"}
+    measures = {name: value for name, value in fit.measures.items() if name not in ("objective", "smear")}
     return {
         "formula": fit.design.formula.text,
         "model": fit.model.name,

@@ -32,6 +32,9 @@ def report(subject: Subject, command: str) -> str:
     with report_style():
         pictures = {kind: Markup(plot(kind, subject).svg()) for kind in kinds}
         adjustment = explanation.split and Markup(split_picture(subject, explanation.split).svg())
+        rankings = [
+            Markup(plot(kind, subject).svg()) for kind in ("roc", "precision_recall") if fit.outcome_kind == "event"
+        ]
         panels = [Markup(residuals.drawn(subject, [panel]).svg()) for panel in residuals.panels_for(subject)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leastwise.present", "."),
@@ -53,6 +56,7 @@ def report(subject: Subject, command: str) -> str:
         own_plots=list(fit.own_plots),
         adjustment=adjustment,
         panels=panels,
+        rankings=rankings,
         validation=list(_validation(subject)),
         methods=" ".join(_methods(subject)),
         command=Markup.escape(command),  # Its line breaks are part of it.

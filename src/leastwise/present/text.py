@@ -36,6 +36,16 @@ class Shown(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
 
+class Page(str):
+    """A whole HTML page. In a notebook it gets a frame, so that its styles stay its own."""
+
+    def __repr__(self) -> str:
+        return f"<An HTML page of {len(self):,} characters>"
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{escape(self)}" style="width:100%;height:800px;border:0"></iframe>'
+
+
 @dataclass(frozen=True)
 class Naming:
     """What to call each column. A name such as body_mass_g gives its own label and unit."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from leastwise.inference.predictions import Key, Predictor, Trouble, frame_to_pr
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.text import Naming, Shown
 from leastwise.results.frames import joined, pandas, table
+from leastwise.results.one_row import OneRow
 from leastwise.sources import Need, open_new_rows
 
 if TYPE_CHECKING:
@@ -35,17 +37,20 @@ class Predicting(ABC):
     def _fitted(self, scale: Scale) -> Any: ...
 
     def _heading(self, scale: Scale) -> str | None:
-        return self._fit.quantity(scale) if self._fit.transform and scale == "original" else None
+        return self._fit.quantity(scale) if self._fit.transform and scale != "formula" else None
 
     def predict(self, new: Any = None, *, scale: Scale = "formula") -> Any:
         """One prediction for each row of `new`, or of the fitted rows. Warns once if any is well outside the data.
 
-        With `scale="original"` and a logged outcome, it is the median in the outcome's own units.
+        With `scale="original"` and a logged outcome, it is the median in the outcome's own units; and with
+        `scale="mean"`, the mean, which adds up to a total.
         An outcome with several values has a column of probabilities for each.
         """
         outcomes, heading = list(self._fit.answers(scale)), self._heading(scale)
         if new is None:
             return self._fitted(scale)
+        if type(new) is dict and not outcomes[1:] and (found := self._one_row(new, scale)) is not None:
+            return pandas().Series(found, name=heading, copy=False)
         if _is_lazy(new):
             meta = dict.fromkeys(outcomes, "f8") if outcomes[1:] else (heading, "f8")
             return new.map_partitions(self.without_rows().predict, scale=scale, meta=meta)
@@ -53,6 +58,15 @@ class Predicting(ABC):
         if outcomes[1:]:
             return table({outcome: columns["estimate", outcome] for outcome in outcomes}, index)
         return pandas().Series(columns["estimate", ""], index=index, name=heading, copy=False)
+
+    @cached_property
+    def _quick(self) -> OneRow:
+        return OneRow(self._fit)
+
+    def _one_row(self, values: dict[Any, Any], scale: Scale) -> Array | None:
+        with suppress(RowsUnavailableError):
+            return None if self._keys else self._quick(values, scale, lambda: self._largest_leverage)
+        return None
 
     def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: Scale = "formula") -> DataFrame:
         """Predictions with errors, intervals for the mean (`ci_`) and a new row (`pi_`), and `extrapolated`."""

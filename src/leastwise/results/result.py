@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -23,11 +23,13 @@ from leastwise.errors import (
     MissingMemberError,
     Note,
     RowsUnavailableError,
+    announce,
     require_alpha,
     warn,
 )
 from leastwise.formula import coefficient_position, term_label
 from leastwise.inference import effects
+from leastwise.inference.evaluation import evaluate, frame_to_score
 from leastwise.inference.hypotheses import all_parameters
 from leastwise.inference.predictions import largest_leverage
 from leastwise.numerics.doubledouble import Array
@@ -36,10 +38,12 @@ from leastwise.present.json_form import fit_record
 from leastwise.present.relations import relations
 from leastwise.present.subject import Subject
 from leastwise.present.summary import summary
-from leastwise.present.text import Naming, Shown
+from leastwise.present.text import Naming, Page, Shown
 from leastwise.results import saving
+from leastwise.results.evaluated import Evaluation, for_pyplot
 from leastwise.results.frames import pandas, per_row, table, text_index
 from leastwise.results.predicting import Predicting
+from leastwise.sources import open_new_rows
 from leastwise.uncertainty.covariance import Columns
 from leastwise.wording import listed
 from leastwise.writing import PLOT_SUFFIXES, format_of, replacing
@@ -244,30 +248,43 @@ class Result(Predicting):
         at: Mapping[str, Any] | None = None,
         *,
         variables: str | Sequence[str] | None = None,
-        scale: Scale = "formula",
+        scale: Scale | Literal["elasticity"] = "formula",
         alpha: float = 0.05,
     ) -> DataFrame:
         """The average slope of each numeric variable, and each level's average difference from the reference.
 
         `by` averages within the groups of some columns. `at` holds columns at a value, or at each of a list.
+        With `scale="elasticity"`, each number's slope is in per cent for per cent.
         """
         if at is not None and not isinstance(at, Mapping):
             raise LeastwiseError('at takes values by column, as in at={"x": [1, 2]}.')
         chosen = None if variables is None else _as_list(variables)
         columns = effects.effects(self._fit, self._frame, chosen, _as_list(by), at or {}, scale, alpha)
-        return table(columns, heading=self._heading(scale))
+        return table(columns, heading=scale if scale == "elasticity" else self._heading(scale))
 
     def means(
-        self, variable: str, pairwise: bool = False, *, scale: Scale = "formula", alpha: float = 0.05
+        self,
+        variable: str,
+        pairwise: bool = False,
+        *,
+        by: str | None = None,
+        ratio: bool = False,
+        scale: Scale = "formula",
+        alpha: float = 0.05,
     ) -> DataFrame:
-        """The average prediction were every row at each level of a factor; or their differences, by Tukey's method."""
+        """The average prediction were every row at each level of a factor; or their differences, by Tukey's method.
+
+        `by` gives them at each level of another factor. `ratio` gives pairs as ratios, such as risk ratios or lift.
+        """
+        if not isinstance(pairwise, bool | np.bool_):
+            raise LeastwiseError(f"pairwise is True or False. For means by cell, write by={pairwise!r}.")
+        found = effects.means(self._fit, self._frame, variable, by, pairwise, ratio, scale, alpha)
         tables = {
-            outcome: table(columns, pandas().Index(labels, name=variable), self._heading(scale))
-            for outcome, (labels, columns) in effects.means(
-                self._fit, self._frame, variable, pairwise, scale, alpha
-            ).items()
+            key: table(own, pandas().Index(labels, name=variable), self._heading(scale))
+            for key, (labels, own) in found.items()
         }
-        return tables[""] if len(tables) == 1 else pandas().concat(tables, names=["outcome"])
+        names = ["outcome"] * (len(self._fit.answers()) > 1) + [by] * bool(by)
+        return pandas().concat(tables, names=names) if names else tables[()]
 
     def vif(self) -> Series:
         """Each term's generalised variance inflation, not rooted."""
@@ -284,31 +301,53 @@ class Result(Predicting):
         """The findings in sentences. `standardized` adds effects in standard deviations."""
         return explain(self._subject(alpha), standardized).shown()
 
-    def plot(self, kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05) -> Figure:
-        """Draw `fit`, `diagnostics`, `coefficients` or `effects`; or a kind that this model has, such as `groups`."""
+    def plot(self, kind: str = "fit", variable: str | None = None, *, ax: Any = None, alpha: float = 0.05) -> Figure:
+        """Draw `fit`, `diagnostics`, `coefficients` or `effects`; or a kind that this model has, such as `roc`.
+
+        `ax` is Matplotlib's axes to draw on, or a list of them for a plot of several panels.
+        """
         from leastwise.present.plots import plot
 
-        return plot(kind, self._subject(alpha, variable))
+        return for_pyplot(plot(kind, self._subject(alpha, variable), ax))
+
+    def evaluate(self, new: Any, threshold: float | None = None, *, scale: Scale = "formula") -> Evaluation:
+        """How well it predicts other rows, which must have their outcomes.
+
+        For two classes, a row counts as a predicted event from the probability `threshold`, which is 0.5 by default.
+        """
+        frame = frame_to_score(self._fit, self._naming.unit, open_new_rows(new, self._fit.design.formats))
+        validation, baseline, confusion, ranked = evaluate(self._fit, frame, scale, threshold)
+        announce(validation.notes)
+        bar = None if confusion is None else 0.5 if threshold is None else float(threshold)
+        return Evaluation(*vars(validation).values(), baseline, bar, confusion, ranked)  # type: ignore[call-arg]
 
     def save_plot(
         self, path: str | os.PathLike[str], kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05
     ) -> None:
         """Draw to a .png, .svg, .pdf or .jpg file."""
         format_of(path, PLOT_SUFFIXES)
-        picture = self.plot(kind, variable=variable, alpha=alpha)
+        from leastwise.present.plots import plot
+
+        picture = plot(kind, self._subject(alpha, variable))
         with replacing(path, self._rows.source.table.paths if self._rows else ()) as temporary:
             picture.savefig(temporary, dpi=150)
 
-    def report(self, path: str | os.PathLike[str], *, alpha: float = 0.05) -> None:
-        """Write one HTML file that works offline. It names rows by position, never by the frame's own labels."""
+    def report(self, path: str | os.PathLike[str] | None = None, *, alpha: float = 0.05) -> Page | None:
+        """Write one HTML file that works offline; or without a `path`, give a page that a notebook shows.
+
+        It names rows by position, never by the frame's own labels.
+        """
         from leastwise.present.report import report
 
         shared, source = self, self._frame.source
         if source.has_own_labels:
             shared = type(self)(self._fit, replace(self._frame, source=source.anonymous()), self._naming)
         page = report(shared._subject(alpha), self._command)
+        if path is None:
+            return Page(page)
         with replacing(path, self._frame.source.table.paths) as temporary:
             temporary.write_text(page, encoding="utf-8")
+        return None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, for `leastwise.load`. The file holds no rows."""

@@ -67,9 +67,21 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Table:  # noq
     )
 
 
+def columns_of_array(values: Any) -> dict[str, Any]:
+    values = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    if values.ndim not in (1, 2) or not values.size:
+        raise LeastwiseError(f"X has the shape {values.shape}. Give rows by columns.")
+    return {f"x{at}": column for at, column in enumerate(values.reshape(len(values), -1).T)}
+
+
 def open_new_rows(data: Any, like: Mapping[str, Column]) -> Table:
     """Rows to predict. None is dropped unasked, and by default the fit's words for a gap hold here too."""
     data, options = (data.data, data.options) if isinstance(data, DataFile) else (data, ReadOptions())
+    if isinstance(data, np.ndarray) and not data.dtype.names and "x0" in like:  # As a fit to arrays names them.
+        count = sum(f"x{at}" in like for at in range(len(like)))
+        data = columns_of_array(data[None] if data.ndim == 1 and count > 1 else data)
+        if len(data) != count:
+            raise LeastwiseError(f"The array has {len(data)} columns, and the fit has {count}. Give the same ones.")
     fitted = {
         name: column.missing if column.kind == "levels" else (*column.missing, *MISSING_NUMBERS)
         for name, column in like.items()

@@ -25,3 +25,10 @@ def error_ends(quantiles: Array, alpha: float) -> tuple[float, float]:
     score = -special.ndtri(alpha / 2)
     lower, upper = np.interp([-score, score], _SCORES, quantiles) * max(score / _SCORES[-1], 1)
     return float(lower), float(upper)
+
+
+def error_masses(count: int) -> Array:
+    """The share of so many errors that each quantile stands for. Those past the ends were never seen."""
+    return np.asarray(
+        special.softmax(np.where(special.ndtr(-np.abs(_SCORES)) * (count + 1) >= 0.5, -np.square(_SCORES) / 2, -np.inf))
+    )

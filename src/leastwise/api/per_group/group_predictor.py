@@ -55,4 +55,4 @@ class GroupPredictor(Predictor):
         eta = sum(own.take(keys) * column for own, column in zip(weights, columns_of(rows))) + rows.offset
         means = self.answers[""].link.respond(np.asarray(eta + rows.design.outcome_centre))[0]
         estimates[places[rows.in_block]] = means
-        return self._left_out(block, census) + self._outside_ranges(rows, census)[1]
+        return self.left_out(block, census) + self._outside_ranges(rows, census)[1]

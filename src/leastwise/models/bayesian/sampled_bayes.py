@@ -87,6 +87,9 @@ class SampledFit(WithPriors, FamilyFit):
         plain = super().answers(scale)[""]
         return {"": replace(plain, draws=self._raw_draws) if len(self.covariance.places) else plain}
 
+    def predictor(self, rows: Rows) -> Array:
+        return self.family.link.of(self.predictions(rows)[""])
+
     def intervals(self, rows: Rows, answer: Answer, alpha: float) -> dict[str, Array]:
         found = super().intervals(rows, answer, alpha)
         return found if answer.draws is None else found | {"se": answer.over_draws(rows, np.std)}

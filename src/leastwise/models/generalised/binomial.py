@@ -31,7 +31,7 @@ from leastwise.engine.solve import Solved
 from leastwise.errors import LeastwiseError, Note, SeparationError
 from leastwise.formula import COMPARISONS, Expression, Formula, with_exposure
 from leastwise.models.deviances import MCFADDEN, deviance_lines, deviance_removed
-from leastwise.models.generalised.events import binary_outcome
+from leastwise.models.generalised.events import binary_outcome, known_outcome
 from leastwise.models.generalised.glm import AMBIGUOUS_WEIGHTS, Glm, Outcomes, Sums
 from leastwise.models.generalised.glm_fit import GeneralisedResult, GlmFit, IntervalMethod
 from leastwise.numerics.doubledouble import Array, rounded
@@ -99,6 +99,9 @@ class BinomialFit(GlmFit):
         if self.trials:
             return super().surprise(rows, seen)
         return np.asarray(np.exp(-self.family.deviance(rows.outcome, seen.left_out) / 2) / 2)
+
+    def coded_outcome(self, source: Source) -> bool | Array:
+        return True if self.trials else known_outcome(self.design.formula, source, self.model.event)
 
     @property
     def new_row_columns(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from leastwise.formula import Formula
 from leastwise.models.generalised.glm import FAMILIES
 from leastwise.models.ols import Ols
 from leastwise.numerics.doubledouble import Array
+from leastwise.sources import Source
 from leastwise.sources.columns import Need
 
 
@@ -97,6 +98,9 @@ class FamilyFit(SingleFit):
     @property
     def effect_scale(self) -> EffectScale:
         return self.ordinary.effect_scale
+
+    def coded_outcome(self, source: Source) -> bool | Array:
+        return self.ordinary.coded_outcome(source)
 
     def told_outcome(self, name: NameOf = str) -> str:
         return self.ordinary.told_outcome(name)

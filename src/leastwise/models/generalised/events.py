@@ -38,6 +38,19 @@ def binary_outcome(formula: Formula, source: Source, event: str | None) -> tuple
     ), labels[chosen]
 
 
+def known_outcome(formula: Formula, source: Source, event: str | None) -> bool | Array:
+    """The same for rows to score, which may have only one of the two values."""
+    outcome, chosen = formula.outcome, outcome_key(event or "")
+    if outcome.expression.kind == "column" and not outcome.equals:
+        name = outcome.columns[0]
+        keys = {outcome_key(level) for level in levels_with_rows(source, name)}
+        if keys == {chosen} or (len(keys) == 1 and (*keys, chosen) in _USUAL_PAIRS):
+            return np.array(
+                [*(float(outcome_key(level) == chosen) for level in source.categorical[name].levels), np.nan]
+            )
+    return binary_outcome(formula, source, event)[0]
+
+
 def outcome_key(label: str) -> str | float:
     return level_key(label.strip().lower())
 

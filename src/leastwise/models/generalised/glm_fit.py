@@ -12,8 +12,10 @@ from scipy import special
 
 from leastwise.contract.effect_scale import DIFFERENCE, EffectScale
 from leastwise.contract.fit import Fit, OutcomeKind
+from leastwise.contract.fitting import fit_source
 from leastwise.contract.single import SingleFit
 from leastwise.design.frame import ModelFrame
+from leastwise.design.learn import requiring
 from leastwise.design.rows import Rows
 from leastwise.diagnostics.findings import Finding, nothing_seen, verdict_on
 from leastwise.diagnostics.patterns import Residuals
@@ -22,14 +24,18 @@ from leastwise.engine.families import Family
 from leastwise.engine.links import LOG
 from leastwise.engine.newton import Newton
 from leastwise.engine.solution import Solution
-from leastwise.errors import Note, SeparationError, require_choice
+from leastwise.errors import LeastwiseError, Note, SeparationError, require_choice
+from leastwise.formula import parse
+from leastwise.inference.adjustment import adjusted_coefficient
 from leastwise.models.deviances import DevianceResult, deviance_lines, deviance_removed
 from leastwise.models.generalised.profile import profile_intervals
+from leastwise.models.ols import Adjustment
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.subject import Subject
 from leastwise.present.text import capitalised, figure
+from leastwise.results.frames import table
 from leastwise.results.result import Measure
-from leastwise.uncertainty.covariance import Covariance
+from leastwise.uncertainty.covariance import ESTIMATE_COLUMNS, Covariance
 from leastwise.wording import df_text, p_text, provided, significant
 
 if TYPE_CHECKING:
@@ -243,6 +249,23 @@ class GeneralisedResult(DevianceResult, fit=GlmFit):
     def conf_int(self, alpha: float = 0.05, method: IntervalMethod = "wald") -> DataFrame:
         """The coefficients' intervals, by Wald's method or the profile likelihood, in columns 0 and 1."""
         return self._intervals(self._ends(alpha, method))
+
+    def adjustment(self, variable: str, *, alpha: float = 0.05) -> Adjustment:
+        """The coefficient of `variable` alone and in the model, on the same rows. The link gives no exact `shares`.
+
+        An odds ratio moves away from 1 when any strong predictor is added, even one that confounds nothing.
+        """
+        fit, frame = self._fit, self._frame
+        term, column = adjusted_coefficient(fit, variable)
+        name, formula = fit.design.columns[column].name, fit.design.formula
+        alone = parse(replace(formula, absorbed=()).rewritten(((), term)))
+        crude = fit_source(fit.model, alone, frame.source, requiring(frame.mask, frame.source, formula.inputs))[0]
+        if name not in crude.design.names:
+            raise LeastwiseError(f"{name} has no coefficient by itself. Name a term that is in no interaction.")
+        ends = [own.covariance.table(own.coefficients[[own.design.names.index(name)]], alpha) for own in (crude, fit)]
+        estimates = {key: np.append(ends[0][key], ends[1][key]) for key in ESTIMATE_COLUMNS}
+        before, after = estimates["estimate"].tolist()
+        return Adjustment(name, before, after, None, table(estimates, ["crude", "adjusted"]))
 
     def rate_ratios(self, alpha: float = 0.05, method: IntervalMethod = "wald") -> DataFrame:
         """With the log link: the coefficients and their intervals as ratios of rates, means or risks."""

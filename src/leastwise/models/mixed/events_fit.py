@@ -26,6 +26,7 @@ from leastwise.models.mixed.marginal import Marginal, averaged
 from leastwise.models.mixed.mixed_fit import MixedFit
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.subject import Subject
+from leastwise.sources import Source
 from leastwise.wording import listed, provided
 
 
@@ -122,6 +123,9 @@ class GeneralisedMixedFit(MixedFit):
     @property
     def effect_scale(self) -> EffectScale:
         return self.pooled.effect_scale
+
+    def coded_outcome(self, source: Source) -> bool | Array:
+        return self.pooled.coded_outcome(source)
 
     def told_outcome(self, name: NameOf = str) -> str:
         return self.pooled.told_outcome(name)

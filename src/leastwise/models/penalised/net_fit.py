@@ -27,7 +27,7 @@ from leastwise.present.text import figure, share_text
 from leastwise.results.frames import pandas, table
 from leastwise.results.result import Measure
 from leastwise.results.testing import ValidatedResult
-from leastwise.uncertainty.observed_errors import error_ends
+from leastwise.uncertainty.observed_errors import error_ends, error_masses
 from leastwise.wording import counted, listed, provided
 
 if TYPE_CHECKING:
@@ -85,6 +85,10 @@ class PenalisedFit(FamilyFit):
 
     def refitted(self, frame: ModelFrame, linear: Solution) -> tuple[Fit, str]:
         return replace(self, solutions=(self.model.refitted(frame),)), ""
+
+    def smear(self, frame: ModelFrame) -> float:
+        """From held-out errors, since the fitted ones may be far too small."""
+        return float(self.smeared(self.errors) @ error_masses(self.nobs))
 
     def new_row_interval(self, rows: Rows, linked: Estimates, alpha: float, link: Link) -> tuple[Array, Array]:
         if self.family.is_linear:

@@ -6,18 +6,20 @@ import io
 import textwrap
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, rc_context, style
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import AutoLocator
 
+from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 from leastwise.wording import printable
 
@@ -38,6 +40,30 @@ _WIDE_COVERAGE = (
 
 
 DRAWING = threading.RLock()  # Matplotlib's settings and the warning filters belong to the whole process.
+
+
+_given: list[Any] = []  # The user's own axes, while `DRAWING` is held.
+
+
+def draw_on(ax: Any, draw: Callable[[], Picture]) -> Any:
+    """The picture; or, drawn on the user's axes, their figure."""
+    axes = [] if ax is None else list(np.ravel(np.array(ax, object)))
+    if not all(isinstance(own, Axes) for own in axes):
+        raise LeastwiseError("ax takes Matplotlib axes, as plt.subplots() gives them.")
+    with DRAWING:
+        _given[:] = axes
+        try:
+            picture = draw().finished()
+        finally:
+            _given.clear()
+        for own in axes:
+            _set_fonts(own)
+        return axes[0].figure if axes else picture
+
+
+def _set_fonts(artist: Any) -> None:
+    for text in artist.findobj(Text):
+        text.set(fontfamily=_fonts(), usetex=False, parse_math=True)  # As `literal` expects, and never LaTeX.
 
 
 @contextmanager
@@ -67,7 +93,9 @@ class Picture(Figure):  # type: ignore[misc]
         columns = min(columns, count)
         rows = -(-count // columns)
         picture = Picture(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
-        panels = [picture.add_subplot(rows, columns, number + 1) for number in range(count)]
+        if _given and len(_given) < count:
+            raise LeastwiseError(f"This plot has {count} panels. Give ax a list of that many, or name one variable.")
+        panels = _given[:count] or [picture.add_subplot(rows, columns, number + 1) for number in range(count)]
         for panel in panels:
             panel.spines[["top", "right"]].set_visible(False)
             panel.grid(color="#e8e8e8", linewidth=0.7)
@@ -80,12 +108,31 @@ class Picture(Figure):  # type: ignore[misc]
         return Picture.grid(count, 2 if count == 4 else 3, size)
 
     def finished(self) -> Picture:
-        for text in self.findobj(Text):
-            text.set(fontfamily=_fonts(), usetex=False, parse_math=True)  # As `literal` expects, and never LaTeX.
+        _set_fonts(self)
         for panel in self.axes:  # Matplotlib's own count of ticks assumes short labels.
             if isinstance(panel.xaxis.get_major_locator(), AutoLocator):
                 panel.locator_params(axis="x", nbins=int(1.2 * _inches(panel)))
         return self
+
+    def with_pyplot(self) -> Picture:
+        """Known to pyplot, so that `plt.show()` shows it. A notebook shows it anyway, and would then do so twice."""
+        from matplotlib import pyplot
+
+        if "inline" not in pyplot.get_backend() and threading.current_thread() is threading.main_thread():
+            pyplot.figure(FigureClass=lambda **_: self)
+        return self
+
+    def show(self, warn: bool = True) -> None:
+        from matplotlib import pyplot
+
+        if "inline" in pyplot.get_backend():
+            from IPython.display import display
+
+            display(self)
+        else:
+            if self.canvas.manager is None:
+                self.with_pyplot()
+            pyplot.show()
 
     def svg(self) -> str:
         """With text left as text, for the browser's own fonts to draw."""
@@ -104,7 +151,8 @@ class Picture(Figure):  # type: ignore[misc]
 
 
 def _inches(panel: Any) -> float:
-    return float(panel.figure.get_figwidth() / panel.get_subplotspec().get_geometry()[1])
+    cell = panel.get_subplotspec()
+    return float(panel.figure.bbox.width / panel.figure.dpi / (cell.get_geometry()[1] if cell else 1))
 
 
 def label(panel: Any, title: str, x: str = "", y: str = "") -> None:

@@ -11,6 +11,7 @@ from leastwise.diagnostics.scatter import normal_scores
 from leastwise.errors import LeastwiseError
 from leastwise.numerics.doubledouble import Array
 from leastwise.present.plots.canvas import COLOURS, GREY, MOST_POINTS, Picture, label, legend, literal, points
+from leastwise.present.plots.ranking import wilson
 from leastwise.present.subject import Subject
 
 Panel = Callable[[Any, Subject], None]
@@ -136,10 +137,7 @@ def reliability(panel: Any, subject: Subject) -> None:
                 * calibration_bins(chance, rows.kinds["trials"], rows.ones, fewest)[1]
                 / max(sample.fit.scatter, 1)
             )
-        z = 1.96  # Wilson's interval.
-        middle = (observed * counts + z * z / 2) / (counts + z * z)
-        reach = z * np.sqrt(counts * observed * (1 - observed) + z * z / 4) / (counts + z * z)
-        panel.vlines(predicted, middle - reach, middle + reach, color=colour)
+        panel.vlines(predicted, *wilson(observed, counts), color=colour)
         (entries[outcome],) = panel.plot(predicted, observed, "o", color=colour)
     if len(entries) > 1:
         legend(panel, entries, subject.name)

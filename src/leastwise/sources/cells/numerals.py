@@ -39,7 +39,9 @@ def _pattern(mark: str) -> str:
 
 
 # A number with its unit, such as 39.1 mm or 5kg.
-MEASURE = rf"^{_SIGN}?\d[\d.,]*(?:{_GAP}[\pL°][\pL²³/.]*|(?i:[kcm]?m|[km]?g|m?l|lbs?|ft|°[cf]?)|\p{{Han}}{{1,2}})$"
+MEASURE = (
+    rf"^{_SIGN}?\d(?:[\d.,]*\d)?(?:{_GAP}[\pL°][\pL²³/.]*|(?i:[kcm]?m|[km]?g|m?l|lbs?|ft|°[cf]?)|\p{{Han}}{{1,2}})$"
+)
 # A number in a notation that is not read here: ▲1100, 1100-, 1.2万, Rs 40, 1 1/2, 3.1 ± 0.2. Bands such as <5 are not.
 _FIGURE = r"\d(?:[\d.,' ]*\d)?"
 NOTATION = (
