@@ -37,6 +37,10 @@ class DataChangedError(RowsUnavailableError):
         )
 
 
+class NoScaleError(LeastwiseError):
+    """So many rows lie exactly on a robust fit that its residuals have no scale."""
+
+
 class ConstantOutcomeError(LeastwiseError):
     """The outcome does not vary."""
 

@@ -16,7 +16,7 @@ from leastwise.design.moments import Moments
 from leastwise.design.order_statistics import EVERYTHING, Counted, Ends, exact_quantiles
 from leastwise.design.rows import Rows
 from leastwise.engine.solution import Solution
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, NoScaleError
 from leastwise.numerics.doubledouble import Array, rounded
 from leastwise.sources import Block
 
@@ -69,7 +69,7 @@ def settle(frame: ModelFrame, start: Solution, tolerance: float = 1e-9) -> Settl
         raise LeastwiseError(
             "Huber's estimate did not converge, as when about half of the rows are tied or wild. Use quantile."
         )
-    raise LeastwiseError(
+    raise NoScaleError(
         "Half of the rows or more lie exactly on the fit, so the scale is 0 and Huber's estimate is undefined. "
         "Use quantile; or for counts or events, poisson or logit."
     )
