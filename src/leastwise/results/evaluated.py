@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Validation):
-    """`baseline` has the same measures for always predicting these rows' average."""
+    """`baseline` has the same measures for always predicting these rows' average, or their quantile."""
 
     baseline: dict[str, float]
     threshold: float | None
@@ -58,7 +58,7 @@ class Evaluation(Validation):
         return dict(strict(counts | self.measures | two | {"baseline": self.baseline, "notes": notes}))
 
     def __repr__(self) -> str:
-        rows = [["", "the model", "always the average"]]
+        rows = [["", "the model", f"always the {'quantile' if 'pinball' in self.measures else 'average'}"]]
         for name, value in self.measures.items():
             rows.append(
                 [
