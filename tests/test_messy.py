@@ -178,3 +178,8 @@ def test_a_log_of_one_more_is_undone(messy):
 )
 def test_what_cannot_be_done_gets_a_true_answer(formula, options, words, messy):
     refused(lambda: lw.ols(formula, messy, **options), words)
+
+
+def test_the_report_never_says_that_a_filled_table_was_not_imputed(messy):
+    assert "no value was imputed" in lw.ols("y ~ x", messy).report()
+    assert "no value was imputed" not in lw.ols("y ~ x", messy, gaps="fill").report()

@@ -130,7 +130,8 @@ def _methods(subject: Subject) -> Iterator[str]:
     yield f"The model {subject.formula.text} was fitted to {counted(fit.nobs, 'row')} by {fit.method()}."
     if fit.dropped:
         dropped = counted(fit.dropped, "row")
-        yield f"Another {dropped} did not count, for the reasons under Limits; no value was imputed."
+        imputed = provided(not fit.design.mending.fills_gaps, "; no value was imputed")
+        yield f"Another {dropped} did not count, for the reasons under Limits{imputed}."
     if subject.formula.smooths:
         yield "Each smooth is a cubic spline whose penalty on roughness was chosen by REML. Its test is approximate."
     yield from fit.method_details()

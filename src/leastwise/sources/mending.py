@@ -45,6 +45,10 @@ class Mending:
     def __bool__(self) -> bool:
         return bool(self.medians or self.factors)
 
+    @property
+    def fills_gaps(self) -> bool:
+        return bool(self.medians) or any(own.gap for own in self.factors.values())
+
     def applied(self, columns: Mapping[Need, Column]) -> tuple[dict[Need, Column], Callable[[Block], Block]]:
         """The columns as they become, and what makes a block so."""
         found, lookups = dict(columns), {}
