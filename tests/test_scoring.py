@@ -1,6 +1,7 @@
 """Scores on new rows, validation in time, and means and ratios, against scikit-learn and direct arithmetic."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,24 @@ def test_the_mean_of_a_logged_outcome_is_duans(sales):
     logs = fit.predict(sales)
     expected = np.exp(logs) * np.exp(np.log(sales.units) - logs).mean()
     assert fit.predict(sales, scale="mean").to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-10)
+
+
+def test_every_way_to_a_mean_agrees(sales, tmp_path):
+    def fresh():
+        return lw.ols("log(units) ~ log(price) + arm", sales)
+
+    fresh().save(tmp_path / "m.json")
+    want = fresh().predict(scale="mean").to_numpy()
+    for fit in (lw.load(tmp_path / "m.json"), fresh().without_rows(), pickle.loads(pickle.dumps(fresh()))):
+        assert fit.predict(sales, scale="mean").to_numpy() == pytest.approx(want)
+    assert fresh().predict(sales.to_dict("records")[0], scale="mean").iloc[0] == pytest.approx(want[0])
+    assert fresh().prediction_table(sales, scale="mean").estimate.to_numpy() == pytest.approx(want)
+    means = fresh().means("arm", scale="mean").estimate
+    assert means["new"] == pytest.approx(fresh().predict(sales.assign(arm="new"), scale="mean").mean())
+    effect = fresh().effects(variables="arm", scale="mean").estimate.item()
+    assert effect == pytest.approx(means["old"] - means["new"])
+    for options in ({}, {"time": "day"}):
+        assert "predicted mean" in str(fresh().cross_validate(3, scale="mean", **options))
 
 
 def test_elasticities_are_slopes_between_logs(sales):

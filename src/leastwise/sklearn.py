@@ -26,6 +26,7 @@ except ImportError as error:
 from leastwise.api.public import ConstantOutcomeError, LeastwiseError, Result, SeparationError, fit, read
 from leastwise.errors import NoScaleError, warn
 from leastwise.formula import spell
+from leastwise.wording import unused
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -79,10 +80,6 @@ def _weights(given: Any, rows: int) -> Array:
     return weights
 
 
-def _unused(name: str, names: list[str]) -> str:
-    return _unused(f"{name}_", names) if name in names else name
-
-
 def _independent_columns(rows: Array, intercept: bool) -> list[int]:
     """Those that the columns before them do not determine, for a table that is wider than it is long."""
     basis, kept = np.full((int(intercept), len(rows)), len(rows) ** -0.5), []
@@ -128,11 +125,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The slopes and the intercept."""
         X = _dense(X)
         names = self._column_names(X.shape[1])
-        outcome, weight = _unused("y", names), None if sample_weight is None else _unused("weight", names)
+        outcome, weight = unused("y", names), None if sample_weight is None else unused("weight", names)
         data, counted_rows = dict(zip(names, X.T)) | {outcome: y}, y
         counted: Any = slice(None)
         if isinstance(options.get("folds"), np.ndarray):
-            fold = _unused("fold", names)
+            fold = unused("fold", names)
             data[fold], options["folds"] = options["folds"], fold
         if weight:
             data[weight] = _weights(sample_weight, len(X))

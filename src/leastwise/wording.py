@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -69,3 +69,8 @@ def p_text(p: float) -> str:
 def marker_of(column: str) -> str:
     """The name of the column that marks where this one had a gap."""
     return f"{column}[missing]"
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """A name for a column of our own."""
+    return unused(f"{name}_", taken) if name in taken else name

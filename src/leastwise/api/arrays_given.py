@@ -7,6 +7,7 @@ import numpy as np
 from leastwise.errors import LeastwiseError
 from leastwise.formula import spell
 from leastwise.sources.opening import columns_of_array
+from leastwise.wording import unused
 
 _BY_ROW = ("weights", "freq_weights", "survey_weights", "cluster")
 
@@ -22,13 +23,9 @@ def from_arrays(X: Any, y: Any, **given: Any) -> dict[str, Any]:
     is_named = bool(names) and all(isinstance(name, str) for name in X.columns)
     data = {name: X[name] for name in names} if is_named else columns_of_array(X)
     formula = " + ".join(map(spell, data))
-    for option, values in [
-        ("y", y),
-        *((name, given[name]) for name in _BY_ROW if not isinstance(given[name], str | None)),
-    ]:
-        name = option
-        while name in data:
-            name += "_"
-        data[name], given[option] = values, name
+    by_row = {option: given[option] for option in _BY_ROW if not isinstance(given[option], str | None)}
+    for option, values in {"y": y, **by_row}.items():
+        given[option] = unused(option, data)
+        data[given[option]] = values
     outcome = given.pop("y")
     return given | {"formula": f"{outcome} ~ {formula}", "data": data}

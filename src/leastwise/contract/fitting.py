@@ -51,7 +51,7 @@ def fit_table(model: Model, texts: Sequence[str], table: Table, exclude: Any = N
         fit_source(model.for_comparing(f), f, source, replace(model.mask(f), excluded=excluded)) for f in formulas
     ]
     refuse_gap_codes(source, {name: ends for fit, _ in fitted for name, ends in fit.ranges.items()})
-    return [(fit.with_smear(frame), frame) for fit, frame in fitted]
+    return fitted
 
 
 def _needs(model: Model, formula: Formula) -> list[Need]:

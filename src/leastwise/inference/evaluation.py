@@ -16,7 +16,7 @@ from leastwise.design.masking import Mask
 from leastwise.design.rows import Rows
 from leastwise.errors import LeastwiseError
 from leastwise.inference.predictions import Predictor, Trouble, frame_to_predict
-from leastwise.inference.scoring import Scorer
+from leastwise.inference.scoring import Scorer, estimable_rows
 from leastwise.inference.validation import Validation, scale_notes
 from leastwise.numerics.doubledouble import Array
 from leastwise.sources import Block
@@ -28,6 +28,7 @@ from leastwise.sources.table import Table
 class Evaluated(NamedTuple):
     validation: Validation
     baseline: dict[str, float]  # The same measures, for always predicting the rows' average.
+    threshold: float | None
     confusion: Array | None  # Outcomes by predictions, the event last.
     ranked: Array | None  # As `Scores.ranked` gives it.
 
@@ -52,12 +53,12 @@ def evaluate(fit: Fit, frame: ModelFrame, scale: Scale, threshold: float | None)
             f"threshold is a probability from 0 to 1, for an outcome of two classes, not {threshold!r} for this one."
         )
     scorer, predictor = Scorer.of(fit, scale, frame.source.size), Predictor(fit, frame, scale)
-    encoder, bar = frame.encoder, 0.5 if threshold is None else threshold
+    encoder, bar = frame.encoder, 0.5 if threshold is None else float(threshold)
 
     def work(block: Block) -> tuple[Any, ...]:
         rows, census = encoder.encode(block)
         trouble = predictor.left_out(block, census)
-        known = rows.take(np.flatnonzero(fit.solution.can_estimate(rows)))
+        known = estimable_rows(fit, rows)
         trouble += Trouble(Counter(inestimable=rows.size - known.size))
         if not known.size:
             return None, trouble, None, census
@@ -70,6 +71,7 @@ def evaluate(fit: Fit, frame: ModelFrame, scale: Scale, threshold: float | None)
     if scores is None:
         raise LeastwiseError(f"No row can be scored. {' '.join(map(str, notes))}")
     measures = scorer.measures(scores)
+    baseline = scorer.of_a_constant(frame)
     if confusion is not None:
         with np.errstate(invalid="ignore"):
             hits = confusion[1, 1] / np.array([confusion[:, 1].sum(), confusion[1].sum()])
@@ -78,12 +80,10 @@ def evaluate(fit: Fit, frame: ModelFrame, scale: Scale, threshold: float | None)
             "recall": float(hits[1]),
             "accuracy": float(confusion.trace() / confusion.sum()),
         }
-    baseline = scorer.of_a_constant(frame)
-    if confusion is not None:
         baseline["accuracy"] = float(confusion.sum(axis=1).max() / confusion.sum())
     unscored = sum(trouble.counts[reason] for reason in ("missing", "undefined", "outside", "unseen", "inestimable"))
     validation = Validation("New rows", scores.rows, unscored, (*notes, *scale_notes(fit, scale)), measures)
-    return Evaluated(validation, baseline, confusion, scores.ranked() if is_event else None)
+    return Evaluated(validation, baseline, bar if is_event else None, confusion, scores.ranked() if is_event else None)
 
 
 def _confusion(rows: Rows, called: Array) -> Array:

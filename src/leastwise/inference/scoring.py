@@ -57,7 +57,7 @@ class Scorer(ABC):
 
     def held_out(self, other: Fit, rows: Rows) -> Scores:
         """Of another fit's predictions, for the rows that it can speak for."""
-        rows = _estimable(other, rows)
+        rows = estimable_rows(other, rows)
         return self._scores(other, rows, other.predictor(rows))
 
     def of_a_constant(self, frame: ModelFrame) -> dict[str, float]:
@@ -65,12 +65,12 @@ class Scorer(ABC):
         fit, answers = self.fit, list(self.fit.answers(self.scale).values())
 
         def totals(rows: Rows) -> Array:
-            rows = _estimable(fit, rows)
+            rows = estimable_rows(fit, rows)
             return np.asarray(np.array([*(answer.observed(rows) for answer in answers), rows.ones]) @ rows.row_weights)
 
         *sums, weight = frame.reduce(totals)
         means = np.array(sums) / weight
-        return self.measures(frame.reduce(lambda rows: self._constant(_estimable(fit, rows), means)))
+        return self.measures(frame.reduce(lambda rows: self._constant(estimable_rows(fit, rows), means)))
 
     @abstractmethod
     def _constant(self, rows: Rows, means: Array) -> Scores: ...
@@ -95,7 +95,7 @@ class Scorer(ABC):
         return Scores(rows.count, np.array([weights.sum(), *(values @ weights for values in series)]), ranks)
 
 
-def _estimable(fit: Fit, rows: Rows) -> Rows:
+def estimable_rows(fit: Fit, rows: Rows) -> Rows:
     known = fit.solution.can_estimate(rows)
     return rows if known.all() else rows.take(np.flatnonzero(known))
 
@@ -125,11 +125,11 @@ class _Percentiles(Scorer):
         fit, answer, read = self.fit, self.fit.answers(self.scale)[""], frame.reader
 
         def outcomes(block: Block) -> Counted:
-            rows = _estimable(fit, read(block))
+            rows = estimable_rows(fit, read(block))
             return answer.observed(rows), rows.weights
 
         level = exact_quantiles(frame, outcomes, [fit.share_below or 0.5])
-        return self.measures(frame.reduce(lambda rows: self._constant(_estimable(fit, rows), level)))
+        return self.measures(frame.reduce(lambda rows: self._constant(estimable_rows(fit, rows), level)))
 
     def _constant(self, rows: Rows, means: Array) -> Scores:
         return self._of_errors(rows, self.fit.answers(self.scale)[""].observed(rows) - means[0])

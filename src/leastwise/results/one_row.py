@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.contract.fit import Fit, Scale
+from leastwise.contract.answers import Answer
+from leastwise.contract.fit import Fit
 from leastwise.design.encoder import Encoder
 from leastwise.design.masking import Mask
 from leastwise.numerics.doubledouble import Array
@@ -35,7 +36,7 @@ class OneRow:
         )
         self.usual = 4 * fit.typical_leverage
 
-    def __call__(self, values: dict[Any, Any], scale: Scale, largest: Callable[[], float]) -> Array | None:
+    def __call__(self, values: dict[Any, Any], answer: Answer, largest: Callable[[], float]) -> Array | None:
         if not self.is_plain or any(type(own) not in (float, int, str) for own in values.values()):
             return None
         block = Block(0, 1, dict(self.markers))
@@ -51,7 +52,6 @@ class OneRow:
         if not rows.size:
             return None
         spread = solution.spread(rows, solution.project(rows, solution.directions))[0]
-        answer = self.fit.answers(scale)[""]
         found = answer(rows)
         is_possible = not answer.bounded or answer.bounded.reach[0] <= found[0] <= answer.bounded.reach[1]
         return found if is_possible and (spread <= self.usual or spread <= 4 * largest()) else None

@@ -36,6 +36,9 @@ class Predicting(ABC):
     @abstractmethod
     def _fitted(self, scale: Scale) -> Any: ...
 
+    def _fit_for(self, scale: str) -> Fit:
+        return self._fit
+
     def _heading(self, scale: Scale) -> str | None:
         return self._fit.quantity(scale) if self._fit.transform and scale != "formula" else None
 
@@ -46,7 +49,7 @@ class Predicting(ABC):
         `scale="mean"`, the mean, which adds up to a total.
         An outcome with several values has a column of probabilities for each.
         """
-        outcomes, heading = list(self._fit.answers(scale)), self._heading(scale)
+        outcomes, heading = list(self._fit_for(scale).answers(scale)), self._heading(scale)
         if new is None:
             return self._fitted(scale)
         if type(new) is dict and not outcomes[1:] and (found := self._one_row(new, scale)) is not None:
@@ -65,7 +68,8 @@ class Predicting(ABC):
 
     def _one_row(self, values: dict[Any, Any], scale: Scale) -> Array | None:
         with suppress(RowsUnavailableError):
-            return None if self._keys else self._quick(values, scale, lambda: self._largest_leverage)
+            answer = self._fit_for(scale).answers(scale)[""]
+            return None if self._keys else self._quick(values, answer, lambda: self._largest_leverage)
         return None
 
     def prediction_table(self, new: Any, *, alpha: float = 0.05, scale: Scale = "formula") -> DataFrame:
@@ -115,7 +119,7 @@ class Predicting(ABC):
         return Scoring(self._fit, self._naming, new, alpha, self._keys, self._predictor)
 
     def _predictor(self, frame: ModelFrame, scale: Scale, alpha: float | None) -> Predictor:
-        return Predictor(self._fit, frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
+        return Predictor(self._fit_for(scale), frame, scale, alpha, np.inf if alpha is None else self._largest_leverage)
 
     def _predicted(self, new: Any, scale: Scale, alpha: float | None) -> tuple[dict[Key, Array], Any]:
         """The columns and their index."""

@@ -106,6 +106,14 @@ class Result(Predicting):
         return largest_leverage(self._fit, self._frame)
 
     @cached_property
+    def _smeared(self) -> Fit:
+        """It takes a pass over the rows, so it waits until a mean is asked for, or the rows are to be left behind."""
+        return self._fit if self._rows is None or "smear" in self._fit.measures else self._fit.with_smear(self._rows)
+
+    def _fit_for(self, scale: str) -> Fit:
+        return self._smeared if scale == "mean" else self._fit
+
+    @cached_property
     def _checked(self) -> Checked:
         return check(self._fit, self._frame)
 
@@ -161,7 +169,7 @@ class Result(Predicting):
         """A pickle holds the used columns of a modest table, and no rows of a large one."""
         state = {name: getattr(self, name) for name in ("_fit", "_naming", "_command")} | {"_rows": None}
         with suppress(RowsUnavailableError):
-            state["_largest_leverage"] = self._largest_leverage
+            state["_fit"], state["_largest_leverage"] = self._smeared, self._largest_leverage
             source = self._frame.source
             if source.size * len(source.reader.decoders) <= _PICKLED_CELLS and not source.remote:
                 state["_rows"] = replace(self._frame, source=source.portable())
@@ -233,13 +241,13 @@ class Result(Predicting):
         return fit_record(self._fit, alpha, self.check() if checks else ())
 
     def _fitted(self, scale: Scale) -> Any:
-        return self._per_row(self._heading(scale) or "fitted", partial(self._fit.predictions, scale=scale))
+        return self._per_row(self._heading(scale) or "fitted", partial(self._fit_for(scale).predictions, scale=scale))
 
     def without_rows(self) -> Self:
         """A copy that predicts and summarises, and like a saved model holds none of the fitted rows."""
         copy = type(self)(self._fit, None, self._naming)
         with suppress(RowsUnavailableError):
-            copy._largest_leverage = self._largest_leverage
+            copy._fit, copy._largest_leverage = self._smeared, self._largest_leverage
         return copy
 
     def effects(
@@ -259,7 +267,7 @@ class Result(Predicting):
         if at is not None and not isinstance(at, Mapping):
             raise LeastwiseError('at takes values by column, as in at={"x": [1, 2]}.')
         chosen = None if variables is None else _as_list(variables)
-        columns = effects.effects(self._fit, self._frame, chosen, _as_list(by), at or {}, scale, alpha)
+        columns = effects.effects(self._fit_for(scale), self._frame, chosen, _as_list(by), at or {}, scale, alpha)
         return table(columns, heading=scale if scale == "elasticity" else self._heading(scale))
 
     def means(
@@ -278,7 +286,7 @@ class Result(Predicting):
         """
         if not isinstance(pairwise, bool | np.bool_):
             raise LeastwiseError(f"pairwise is True or False. For means by cell, write by={pairwise!r}.")
-        found = effects.means(self._fit, self._frame, variable, by, pairwise, ratio, scale, alpha)
+        found = effects.means(self._fit_for(scale), self._frame, variable, by, pairwise, ratio, scale, alpha)
         tables = {
             key: table(own, pandas().Index(labels, name=variable), self._heading(scale))
             for key, (labels, own) in found.items()
@@ -316,10 +324,9 @@ class Result(Predicting):
         For two classes, a row counts as a predicted event from the probability `threshold`, which is 0.5 by default.
         """
         frame = frame_to_score(self._fit, self._naming.unit, open_new_rows(new, self._fit.design.formats))
-        validation, baseline, confusion, ranked = evaluate(self._fit, frame, scale, threshold)
+        validation, *further = evaluate(self._fit_for(scale), frame, scale, threshold)
         announce(validation.notes)
-        bar = None if confusion is None else 0.5 if threshold is None else float(threshold)
-        return Evaluation(*vars(validation).values(), baseline, bar, confusion, ranked)  # type: ignore[call-arg]
+        return Evaluation(*vars(validation).values(), *further)
 
     def save_plot(
         self, path: str | os.PathLike[str], kind: str = "fit", *, variable: str | None = None, alpha: float = 0.05
@@ -356,7 +363,7 @@ class Result(Predicting):
             temporary.write_text(text, encoding="utf-8")
 
     def _saved(self) -> dict[str, Any]:
-        return saving.model_fields(self._fit, self._naming, self._largest_leverage)
+        return saving.model_fields(self._smeared, self._naming, self._largest_leverage)
 
 
 def result_of(fit: Fit, frame: ModelFrame | None, naming: Naming, command: str = "") -> Result:

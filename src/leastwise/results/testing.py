@@ -32,9 +32,9 @@ class ValidatedResult(Result):
         Or `time` names a column of dates or numbers, and each fold is predicted from earlier rows only.
         """
         if time is None:
-            found = cross_validate(self._fit, self._frame, folds, seed, scale, groups=groups)
+            found = cross_validate(self._fit_for(scale), self._frame, folds, seed, scale, groups=groups)
         elif groups is None:
-            found = forward_in_time(self._fit, self._frame, folds, scale, time)
+            found = forward_in_time(self._fit_for(scale), self._frame, folds, scale, time)
         else:
             raise LeastwiseError("groups and time each decide the folds. Give one of them.")
         announce(found.notes)
